@@ -1,0 +1,35 @@
+"""Compiles the search kernel. Everything else about the build is in pyproject.toml."""
+
+import os
+from pathlib import Path
+
+from Cython.Build import cythonize
+from setuptools import Extension, setup
+
+KERNEL = Path("src/anabranch/planning/kernel")
+
+# Fused multiply-adds round differently, so the search would take other turns on other processors.
+FLAGS = [] if os.name == "nt" else ["-O2", "-g0", "-ffp-contract=off"]
+
+setup(
+    ext_modules=cythonize(
+        [
+            Extension(
+                f"anabranch.planning.kernel.{types.stem}",
+                [types.with_suffix(".py").as_posix()],
+                extra_compile_args=FLAGS,
+            )
+            for types in sorted(KERNEL.glob("*.pxd"))
+        ],
+        build_dir="build",
+        include_path=["src"],
+        compiler_directives={
+            "language_level": 3,
+            "annotation_typing": False,  # Annotations are for mypy; C types are in the .pxd files.
+            "infer_types": True,
+            "cdivision": True,
+            "auto_pickle": False,
+        },
+    ),
+    options={"build_ext": {"parallel": os.cpu_count()}},
+)
