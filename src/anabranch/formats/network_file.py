@@ -1,0 +1,129 @@
+"""The network file."""
+
+import math
+from array import array
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from anabranch.formats.document import open_document
+from anabranch.formats.fields import Field
+from anabranch.formats.matrix import read_matrix
+from anabranch.formats.text import PathLike
+from anabranch.model import units
+from anabranch.model.errors import suggest
+from anabranch.model.network import MAX_NODES, Network, Node
+from anabranch.model.pipeline import MAX_REPLICAS
+
+_TOP_KEYS = ("format", "name", "nodes", "links", "matrix", "default_bandwidth")
+_NODE_KEYS = ("slots", "speed", "uplink", "downlink", "labels", "transit", "resources")
+_LINK_KEYS = ("between", "from", "to", "bandwidth", "latency")
+
+
+def load_network(source: PathLike | Mapping[str, Any]) -> Network:
+    """Read a network from a YAML or JSON file, or from a mapping of the same shape.
+
+    Raises `InputError`, which names the line, the key and the mend.
+    """
+    document = open_document(source, "network")
+    document.check_format()
+    if isinstance(document.value, Mapping) and "operators" in document.value:
+        raise document.error("this has 'operators', so it is a pipeline. Give a network here.")
+    top = document.record(_TOP_KEYS, required=["nodes"])
+    entries = top["nodes"].entries()
+    if not 1 <= len(entries) <= MAX_NODES:
+        raise top["nodes"].error(f"there are {len(entries)} nodes. A network has 1 to {MAX_NODES}.")
+    nodes = tuple(_node(name, entry) for name, entry in entries.items())
+    index = {name: position for position, name in enumerate(entries)}
+    bandwidths = array("d", [0.0]) * len(nodes) ** 2
+    if "matrix" in top:
+        folder = Path() if isinstance(source, Mapping) else Path(source).parent
+        _add_matrix(top["matrix"], folder, index, bandwidths)
+    latencies = _add_links(top["links"].items() if "links" in top else [], index, bandwidths)
+    default = _bandwidth(top["default_bandwidth"]) if "default_bandwidth" in top else 0.0
+    return Network(nodes, bandwidths, latencies, default)
+
+
+def _node(name: str, entry: Field) -> Node:
+    fields = entry.record(_NODE_KEYS, required=["slots"])
+    labels = fields["labels"].items() if "labels" in fields else []
+    return Node(
+        name,
+        slots=fields["slots"].whole(0, MAX_REPLICAS),
+        speed=fields["speed"].positive() if "speed" in fields else 1.0,
+        uplink_bps=_bandwidth(fields["uplink"]) if "uplink" in fields else math.inf,
+        downlink_bps=_bandwidth(fields["downlink"]) if "downlink" in fields else math.inf,
+        labels=frozenset(label.name() for label in labels),
+        transit=fields["transit"].boolean() if "transit" in fields else True,
+        resources=fields["resources"].amounts() if "resources" in fields else {},
+    )
+
+
+def _bandwidth(field: Field) -> float:
+    if field.text().strip().lower() == "unlimited":
+        return math.inf
+    return field.positive(units.parse_rate)
+
+
+def _add_matrix(
+    entry: Field, folder: Path, index: Mapping[str, int], bandwidths: "array[float]"
+) -> None:
+    fields = entry.record(("file", "unit"), required=["file"])
+    path = folder / fields["file"].name()
+    if not path.exists():
+        raise fields["file"].error(
+            f"there is no file {str(path)!r}. Give its path from the network file's folder."
+        )
+    unit_bps = None
+    if "unit" in fields:
+        unit_bps = fields["unit"].parsed(lambda unit: units.rate_unit(unit.strip(), unit))
+    read_matrix(path, unit_bps, index, bandwidths)
+
+
+def _add_links(
+    entries: list[Field], index: Mapping[str, int], bandwidths: "array[float]"
+) -> dict[tuple[int, int], float]:
+    """Listed links replace the matrix's. Returns the latencies."""
+    latencies = {}
+    listed: dict[tuple[int, int], int] = {}
+    for position, entry in enumerate(entries):
+        fields = entry.record(_LINK_KEYS, required=["bandwidth"])
+        bandwidth = _bandwidth(fields["bandwidth"])
+        for pair in _directions(entry, fields, index):
+            if listed.setdefault(pair, position) != position:
+                sender, receiver = (list(index)[end] for end in pair)
+                raise entry.error(
+                    f"the link from {sender!r} to {receiver!r} is already given by "
+                    f"links[{listed[pair]}]. Keep one, or use 'from' and 'to' for each direction."
+                )
+            bandwidths[pair[0] * len(index) + pair[1]] = bandwidth
+            if "latency" in fields:
+                latencies[pair] = fields["latency"].parsed(units.parse_duration)
+    return latencies
+
+
+def _directions(
+    entry: Field, fields: Mapping[str, Field], index: Mapping[str, int]
+) -> list[tuple[int, int]]:
+    given = fields.keys() & {"between", "from", "to"}
+    if given == {"between"}:
+        ends = fields["between"].items()
+        if len(ends) != 2:
+            raise fields["between"].error(f"it has {len(ends)} names. Write two, as in [a, b].")
+    elif given == {"from", "to"}:
+        ends = [fields["from"], fields["to"]]
+    else:
+        raise entry.error("a link needs either 'between: [a, b]', or both 'from' and 'to'.")
+    first, second = (_node_index(end, index) for end in ends)
+    if first == second:
+        raise entry.error(
+            f"it joins {ends[0].name()!r} to itself. Remove it: traffic inside a node is free."
+        )
+    return [(first, second), (second, first)] if "between" in fields else [(first, second)]
+
+
+def _node_index(field: Field, index: Mapping[str, int]) -> int:
+    name = field.name()
+    if name not in index:
+        raise field.error(f"unknown node {name!r}. {suggest(name, index)}")
+    return index[name]

@@ -1,0 +1,50 @@
+"""The pipeline file."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from anabranch.formats.document import open_document
+from anabranch.formats.fields import Field
+from anabranch.formats.operator_keys import OPERATOR_KEYS, read_fraction, read_operator
+from anabranch.formats.text import PathLike
+from anabranch.model.pipeline import GROUPINGS, MAX_OPERATORS, Input, Operator, Pipeline
+
+
+def load_pipeline(source: PathLike | Mapping[str, Any]) -> Pipeline:
+    """Read a pipeline from a YAML or JSON file, or from a mapping of the same shape.
+
+    Raises `InputError`, which names the line, the key and the mend.
+    """
+    document = open_document(source, "pipeline")
+    document.check_format()
+    if isinstance(document.value, Mapping) and "nodes" in document.value:
+        raise document.error("this has 'nodes', so it is a network. Give the pipeline first.")
+    top = document.record(("format", "name", "operators"), required=["operators"])
+    entries = top["operators"].entries()
+    if not 1 <= len(entries) <= MAX_OPERATORS:
+        problem = f"there are {len(entries)} operators. A pipeline has 1 to {MAX_OPERATORS}."
+        raise top["operators"].error(problem)
+    default_name = "pipeline" if isinstance(source, Mapping) else Path(source).stem
+    return Pipeline(
+        top["name"].name() if "name" in top else default_name,
+        {name: _operator(name, entry) for name, entry in entries.items()},
+        document.origin,
+    )
+
+
+def _operator(name: str, entry: Field) -> Operator:
+    fields = entry.record(("inputs", *OPERATOR_KEYS))
+    inputs = fields.pop("inputs").items() if "inputs" in fields else []
+    return read_operator(name, tuple(_input(item) for item in inputs), fields)
+
+
+def _input(item: Field) -> Input:
+    if not item.is_mapping:
+        return Input(item.name())
+    fields = item.record(("from", "grouping", "fraction"), required=["from"])
+    return Input(
+        fields["from"].name(),
+        fields["grouping"].choice(GROUPINGS) if "grouping" in fields else "shuffle",
+        read_fraction(fields["fraction"]) if "fraction" in fields else 1.0,
+    )

@@ -1,0 +1,1 @@
+"""Frozen values: units, pipelines, networks, placements, and the loads that follow from them."""

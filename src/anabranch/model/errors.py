@@ -1,0 +1,58 @@
+"""The errors that reach users, each saying whose fault it is."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+KeyPath = tuple[str | int, ...]
+
+
+class AnabranchError(Exception):
+    """The base of every error that Anabranch raises on purpose."""
+
+
+class InputError(AnabranchError, ValueError):
+    """A file, an argument or a flow is wrong. Commands exit with status 2."""
+
+
+class NoPlacementError(AnabranchError):
+    """The inputs are sound, but no placement meets them. Commands exit with status 1."""
+
+
+class RunError(AnabranchError):
+    """A run started and then failed. Commands exit with status 1."""
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where a value was written, so that a later check can still point at its line."""
+
+    name: str
+    line_of: Callable[[KeyPath], int | None] | None = None
+
+    def error(self, path: KeyPath, problem: str) -> InputError:
+        line = self.line_of(path) if self.line_of else None
+        place = self.name if line is None else f"{self.name}:{line}"
+        key = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in path)
+        return InputError(": ".join(filter(None, [place, key.removeprefix("."), problem])))
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    """A sentence that names the nearest known word, or lists the choices if none is near."""
+    from difflib import get_close_matches
+
+    choices = {choice.casefold(): choice for choice in known}
+    if nearest := get_close_matches(word.casefold(), choices, n=1):
+        return f"Did you mean {choices[nearest[0]]!r}?"
+    return f"Choose from: {listing(choices.values(), most=14)}." if choices else "None is defined."
+
+
+def listing(names: Iterable[str], most: int = 8) -> str:
+    """Names joined by commas, cut short so that a thousand nodes do not fill the screen."""
+    names = list(names)
+    rest = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + rest
+
+
+def counted(number: float, noun: str) -> str:
+    """`1 slot`, `2 slots`."""
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -1,0 +1,73 @@
+"""Keys fall into a fixed number of groups, the same in every process and on every machine.
+
+Python's own `hash` of text differs from process to process, so keys are spelt out as bytes.
+"""
+
+import dataclasses
+import datetime as dt
+import enum
+import ipaddress
+import math
+import numbers
+import uuid
+from pathlib import PurePath
+from typing import Any
+from zlib import crc32
+
+KEY_GROUPS = 256
+
+_SPELT_AS_TEXT = (
+    uuid.UUID,
+    PurePath,
+    ipaddress.IPv4Address,
+    ipaddress.IPv6Address,
+    dt.date,
+    dt.timedelta,
+)
+
+
+def key_group(key: object) -> int:
+    """Equal keys, such as 1 and 1.0, share a group. Raises `TypeError` for an unfit key."""
+    return crc32(_spell(key)) % KEY_GROUPS
+
+
+def _spell(key: Any) -> bytes:
+    if isinstance(key, str):
+        return key.encode("utf-8", "surrogatepass")
+    if isinstance(key, bytes):
+        return key
+    if isinstance(key, numbers.Number):
+        return _spell_number(key)
+    if isinstance(key, tuple):
+        return b"(" + b",".join(map(_spell, key))
+    if isinstance(key, frozenset):
+        return b"{" + b",".join(sorted(map(_spell, key)))
+    if key is None:
+        return b""
+    if isinstance(key, enum.Enum):
+        return _spell(key.name)
+    if isinstance(key, dt.datetime) and key.utcoffset() is not None:
+        return _spell(str(key.astimezone(dt.UTC)))
+    if isinstance(key, _SPELT_AS_TEXT):
+        return _spell(str(key))
+    if dataclasses.is_dataclass(key):
+        fields = dataclasses.fields(key)
+        return _spell(tuple(getattr(key, field.name) for field in fields if field.compare))
+    if getattr(key, "shape", None) == ():  # NumPy's booleans and dates
+        return _spell(key.item())
+    raise TypeError(
+        f"a {type(key).__name__} cannot be a key. Use text, bytes, numbers, dates, enums, "
+        "or tuples or frozen dataclasses of these."
+    )
+
+
+def _spell_number(number: Any) -> bytes:
+    if number != number:
+        raise TypeError("NaN cannot be a key, since it equals nothing. Replace it, say with None.")
+    if number.imag:
+        return _spell((number.real, number.imag))
+    if abs(number.real) == math.inf:
+        return b"inf"
+    if isinstance(number, numbers.Integral):
+        return b"%x/1" % int(number)
+    return b"%x/%x" % number.real.as_integer_ratio()

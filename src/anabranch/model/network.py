@@ -1,0 +1,64 @@
+"""A network: nodes and the directed links between them."""
+
+import math
+from array import array
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import pairwise
+
+from anabranch.model.routes import Routes
+from anabranch.model.units import Amount
+
+MAX_NODES = 4_000
+
+
+@dataclass(frozen=True)
+class Node:
+    name: str
+    slots: int
+    speed: float = 1.0
+    uplink_bps: float = math.inf
+    downlink_bps: float = math.inf
+    labels: frozenset[str] = frozenset()
+    transit: bool = True
+    resources: Mapping[str, Amount] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Network:
+    """Nodes and links. Make one with `load_network`."""
+
+    nodes: tuple[Node, ...]
+    bandwidths: "array[float]" = field(repr=False)
+    """Bits per second from node `u` to node `v` at `u * len(nodes) + v`; 0 where no link is.
+
+    A flat table, because a mesh of a thousand nodes has a million links.
+    """
+    latencies: Mapping[tuple[int, int], float] = field(default_factory=dict, repr=False)
+    """Seconds, for the links that state one."""
+    default_bps: float = 0.0
+    """The direct link of every pair that has no route; 0 for none."""
+
+    @cached_property
+    def index(self) -> dict[str, int]:
+        return {node.name: index for index, node in enumerate(self.nodes)}
+
+    @cached_property
+    def routes(self) -> Routes:
+        """The ways over listed links; `route` adds the default ones."""
+        names = [node.name for node in self.nodes]
+        return Routes(names, [node.transit for node in self.nodes], self.bandwidths)
+
+    def route(self, sender: int, receiver: int) -> tuple[int, ...] | None:
+        """The nodes that traffic visits, both ends included; None if it cannot get there."""
+        found = self.routes.between(sender, receiver)
+        return (sender, receiver) if found is None and self.default_bps else found
+
+    def bandwidth(self, sender: int, receiver: int) -> float:
+        """Bits per second on one hop of a route."""
+        return self.bandwidths[sender * len(self.nodes) + receiver] or self.default_bps
+
+    def latency(self, route: tuple[int, ...]) -> float:
+        """Seconds from one end of a route to the other."""
+        return sum(self.latencies.get(link, 0.0) for link in pairwise(route))

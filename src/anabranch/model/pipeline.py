@@ -1,0 +1,88 @@
+"""A pipeline: operators and the streams between them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from graphlib import CycleError, TopologicalSorter
+from typing import Literal
+
+from anabranch.model.errors import InputError, Origin, suggest
+from anabranch.model.units import Amount, Capacity
+
+Grouping = Literal["shuffle", "key", "broadcast", "local"]
+GROUPINGS: tuple[Grouping, ...] = ("shuffle", "key", "broadcast", "local")
+
+MAX_OPERATORS = 500
+MAX_REPLICAS = 100_000
+
+
+@dataclass(frozen=True)
+class Input:
+    sender: str
+    grouping: Grouping = "shuffle"
+    fraction: float = 1.0
+
+
+@dataclass(frozen=True)
+class Operator:
+    name: str
+    inputs: tuple[Input, ...] = ()
+    replicas: tuple[int, int] | None = None
+    """The least and the most; None where the user left it open."""
+    selectivity: float = 1.0
+    share: float = 1.0
+    capacity: Capacity | None = None
+    record_bits: float | None = None
+    startup_seconds: float = 1.0
+    pin: tuple[str, ...] = ()
+    """Allowed nodes and labels; empty allows every node."""
+    pin_counts: Mapping[str, int] = field(default_factory=dict)
+    on_each: str | None = None
+    resources: Mapping[str, Amount] = field(default_factory=dict)
+    max_per_node: int | None = None
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    """A directed acyclic graph of operators. Make one with `load_pipeline`."""
+
+    name: str
+    operators: Mapping[str, Operator]
+    """By name, every sender before its readers."""
+    origin: Origin = field(default=Origin("pipeline"), compare=False, repr=False)
+
+    def __post_init__(self) -> None:
+        for name, operator in self.operators.items():
+            for index, stream in enumerate(operator.inputs):
+                if stream.sender not in self.operators:
+                    mend = suggest(stream.sender, self.operators.keys() - {name})
+                    problem = f"{stream.sender!r} is not an operator. {mend}"
+                    raise self.error(name, "inputs", index, problem=problem)
+        if not any(source.share for source in self.sources) and (sources := self.sources):
+            raise self.error(
+                sources[0].name, "share", problem="0 for every source. Give one a share above 0."
+            )
+        object.__setattr__(self, "operators", self._senders_first())
+
+    @property
+    def sources(self) -> list[Operator]:
+        return [operator for operator in self.operators.values() if not operator.inputs]
+
+    def error(self, operator: str, *keys: str | int, problem: str) -> InputError:
+        return self.origin.error(("operators", operator, *keys), problem)
+
+    def _senders_first(self) -> dict[str, Operator]:
+        senders = {name: [i.sender for i in op.inputs] for name, op in self.operators.items()}
+        written = {name: index for index, name in enumerate(senders)}
+        if all(written[sender] < written[name] for name in senders for sender in senders[name]):
+            return dict(self.operators)
+        try:
+            order = list(TopologicalSorter(senders).static_order())
+        except CycleError as error:
+            cycle = error.args[1]
+            sender, reader = cycle[-2:]
+            problem = (
+                f"{sender!r} closes a cycle: {' -> '.join(cycle)}. Remove one of these inputs."
+            )
+            index = senders[reader].index(sender)
+            raise self.error(reader, "inputs", index, problem=problem) from None
+        return {name: self.operators[name] for name in order}

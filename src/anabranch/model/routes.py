@@ -1,0 +1,99 @@
+"""Which way traffic goes: fewest hops, then the widest, then by the names along the way."""
+
+import math
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+
+
+def members(nodes: int) -> Iterator[int]:
+    """The indices in a set of nodes that is stored as the bits of an integer."""
+    while nodes:
+        lowest = nodes & -nodes
+        yield lowest.bit_length() - 1
+        nodes ^= lowest
+
+
+class Routes:
+    """Finds routes on demand, so a full mesh costs nothing."""
+
+    def __init__(
+        self, names: Sequence[str], transit: Sequence[bool], bandwidths: Sequence[float]
+    ) -> None:
+        self._names = names
+        self._size = len(names)
+        self._transit = sum(1 << node for node, passes in enumerate(transit) if passes)
+        self._bandwidths = bandwidths
+        self._rings: dict[int, list[int]] = {}
+        # Only the latest receiver's choices are kept: all of them would be a million entries.
+        self._receiver = -1
+        self._choices: dict[int, list[tuple[float, int]]] = {}
+        self._widths: dict[int, float] = {}
+
+    def between(self, sender: int, receiver: int) -> tuple[int, ...] | None:
+        """The route over listed links. Asking for one receiver after another is fastest."""
+        if self._bandwidths[sender * self._size + receiver]:
+            return sender, receiver
+        rings = self._rings_around(receiver)
+        hops = next((hops for hops, ring in enumerate(rings) if ring >> sender & 1), None)
+        if hops is None:
+            return None
+        if receiver != self._receiver:
+            self._receiver, self._choices, self._widths = receiver, {}, {receiver: math.inf}
+        self._explore(sender, hops, rings)
+        width, route = self._widths[sender], [sender]
+        while route[-1] != receiver:
+            route.append(next(node for wide, node in self._choices[route[-1]] if wide >= width))
+        return tuple(route)
+
+    def senders_to(self, receiver: int) -> int:
+        """The set of nodes that have a route to `receiver`, itself included."""
+        return sum(self._rings_around(receiver))
+
+    def _explore(self, sender: int, hops: int, rings: list[int]) -> None:
+        """Work out the widest way on from each node that a shortest route may visit."""
+        usable = self._transit | 1 << self._receiver
+        pending: list[tuple[int, list[int]]] = []
+        front = {sender} - self._widths.keys()
+        while front:
+            hops -= 1
+            ring = [
+                (node, list(members(self._outgoing[node] & rings[hops] & usable))) for node in front
+            ]
+            pending += ring
+            front = {step for _, steps in ring for step in steps if step not in self._widths}
+        for node, steps in reversed(pending):
+            row = node * self._size
+            self._choices[node] = [
+                (min(self._bandwidths[row + step], self._widths[step]), step)
+                for step in sorted(steps, key=self._names.__getitem__)
+            ]
+            self._widths[node] = max(self._choices[node])[0]
+
+    def _rings_around(self, receiver: int) -> list[int]:
+        """The sets of nodes that are 0, 1, 2... hops from `receiver`."""
+        if receiver not in self._rings:
+            rings = [1 << receiver]
+            seen = passable = rings[0]
+            while passable:
+                ring = 0
+                for node in members(passable):
+                    ring |= self._incoming[node]
+                ring &= ~seen
+                rings.append(ring)
+                seen |= ring
+                passable = ring & self._transit
+            self._rings[receiver] = rings
+        return self._rings[receiver]
+
+    @cached_property
+    def _outgoing(self) -> list[int]:
+        size = self._size
+        return [_linked(self._bandwidths[node * size : (node + 1) * size]) for node in range(size)]
+
+    @cached_property
+    def _incoming(self) -> list[int]:
+        return [_linked(self._bandwidths[node :: self._size]) for node in range(self._size)]
+
+
+def _linked(bandwidths: Sequence[float]) -> int:
+    return int("".join(["1" if bandwidth else "0" for bandwidth in bandwidths[::-1]]), 2)
