@@ -1,0 +1,1 @@
+"""Placement strategies, the search kernel and explanations."""

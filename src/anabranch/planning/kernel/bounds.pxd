@@ -1,0 +1,38 @@
+from anabranch.planning.kernel.memory cimport Memory
+
+cimport cython
+
+
+@cython.final
+cdef class Bounds:
+    cdef Memory memory
+    cdef int groups, nodes, regions, variables
+    cdef int* units
+    cdef int* whole
+    cdef int* low
+    cdef int* root
+    cdef int* latest
+
+    cdef int size, level
+    cdef Py_ssize_t longest_trail
+    cdef int* level_start
+    cdef int* changed
+    cdef int* before
+    cdef int* earlier
+    cdef int* level_at
+    cdef int* rule_at
+    cdef int* constraint_at
+
+    cdef int position, assumed, assumed_count
+    cdef int cited
+    cdef int* cited_variable
+    cdef int* cited_count
+
+    cdef void lift(self, int variable, int count, int rule, int constraint) noexcept nogil
+    cdef void decide(self, int variable, int count) noexcept nogil
+    cdef void backtrack(self, int level) noexcept nogil
+    cdef int first_reaching(self, int variable, int count) noexcept nogil
+    cdef void look_back(self, int position, int assumed, int assumed_count) noexcept nogil
+    cdef int seen(self, int variable) noexcept nogil
+    cdef void cite(self, int variable, int count) noexcept nogil
+    cdef int cite_less(self, int variable, int count, double spare) noexcept nogil

@@ -1,0 +1,124 @@
+"""Which decision to try next.
+
+Until the first restart it builds on the best placement so far, which settles most questions in one
+dive. After that it takes turns between two ways of going straight to where the failures are.
+"""
+
+from anabranch.planning.kernel.bounds import Bounds
+from anabranch.planning.kernel.traffic import Traffic
+from anabranch.planning.problem import Problem
+
+
+class Branching:
+    def __init__(self, bounds: Bounds, traffic: Traffic, problem: Problem) -> None:
+        self.bounds = bounds
+        self.traffic = traffic
+        memory = self.bounds.memory
+        self.thrifty = problem.thrifty
+        self.idle_group = problem.idle_group
+        self.restarts = 0
+        self.guide = memory.ints(self.bounds.variables)
+        self.last_held = memory.ints(self.bounds.variables)
+        # By pair of a variable and its opposite.
+        self.blame_of = memory.doubles(self.bounds.variables // 2)
+        self.urgency = memory.doubles_of(problem.urgency.copy())
+        self.bump = 1.0
+        self.slack = memory.ints(self.bounds.groups)
+        self.stale = memory.ints(self.bounds.groups)
+
+    def notice(self, variable: int) -> None:
+        count = self.bounds.low[variable]
+        self.stale[variable // self.bounds.regions] = 1
+        self.last_held[variable] = count
+        opposite = min(self.last_held[variable ^ 1], self.bounds.whole[variable] - count)
+        self.last_held[variable ^ 1] = opposite
+
+    def forget_slack(self) -> None:
+        for group in range(self.bounds.groups):
+            self.stale[group] = 1
+
+    def blame(self, variable: int) -> None:
+        self.blame_of[variable >> 1] += self.bump
+        self.urgency[variable // self.bounds.regions] += 0.05 * self.bump
+
+    def age(self) -> None:
+        """Make the next failure count for more than the earlier ones."""
+        self.bump *= 1.02
+        if self.bump > 1e100:
+            self.bump *= 1e-100
+            for pair in range(self.bounds.variables // 2):
+                self.blame_of[pair] *= 1e-100
+            for group in range(self.bounds.groups):
+                self.urgency[group] *= 1e-100
+
+    def remember(self) -> None:
+        for variable in range(self.bounds.variables):
+            self.guide[variable] = self.bounds.low[variable]
+
+    def decide(self) -> bool:
+        """Take a decision; False if every unit is placed."""
+        if self.restarts & 1 and self._settle_most_blamed():
+            return True
+        group = self._choose_group()
+        if group >= 0:
+            self._place(group)
+        return group >= 0
+
+    def _choose_group(self) -> int:
+        """The group with the most failures for each place that it has to spare."""
+        low = self.bounds.low
+        chosen, best = -1, -1.0
+        for group in range(self.bounds.groups):
+            if self.stale[group]:
+                self.stale[group] = 0
+                units, base = self.bounds.units[group], group * self.bounds.regions
+                slack = -units
+                for node in range(self.bounds.nodes):
+                    slack += units - low[base + 2 * node + 1]
+                self.slack[group] = slack
+            if self.slack[group] and self.urgency[group] / self.slack[group] > best:
+                chosen, best = group, self.urgency[group] / self.slack[group]
+        return chosen
+
+    def _place(self, group: int) -> None:
+        low, units, base = self.bounds.low, self.bounds.units[group], group * self.bounds.regions
+        chosen, best = -1, -1.0
+        for node in range(self.bounds.nodes):
+            room = units - low[base + 2 * node + 1] - low[base + 2 * node]
+            if room:
+                appeal = self._appeal(group, node, room)
+                if appeal > best:
+                    chosen, best = base + 2 * node, appeal
+        count = low[chosen] + 1
+        if not self.restarts:
+            count = max(count, min(self.guide[chosen], units - low[chosen + 1]))
+        self.bounds.decide(chosen, count)
+
+    def _appeal(self, group: int, node: int, room: int) -> float:
+        low, regions = self.bounds.low, self.bounds.regions
+        variable = group * regions + 2 * node
+        appeal = room + (1e6 if self.guide[variable] > low[variable] else 0.0)
+        if self.idle_group >= 0:
+            idle = self.idle_group * regions + 2 * node
+            if low[idle + 1] == self.bounds.whole[idle]:  # The node is in use already.
+                appeal += 1e5
+        if self.restarts:
+            return self.blame_of[variable >> 1] + 1e-30 * appeal
+        if self.thrifty:
+            return self.traffic.kept_inside(group, node) + 1e-30 * appeal
+        return appeal
+
+    def _settle_most_blamed(self) -> bool:
+        """Give the count that recent failures turned on most the value that it last had."""
+        low, whole = self.bounds.low, self.bounds.whole
+        chosen, best = -1, 0.0
+        for pair in range(self.bounds.variables // 2):
+            if self.blame_of[pair] > best and low[2 * pair] + low[2 * pair + 1] < whole[2 * pair]:
+                chosen, best = 2 * pair, self.blame_of[pair]
+        if chosen < 0:
+            return False
+        if self.last_held[chosen] <= low[chosen] and self.last_held[chosen + 1] > low[chosen + 1]:
+            chosen += 1
+        count = min(self.last_held[chosen], whole[chosen] - low[chosen ^ 1])
+        self.bounds.decide(chosen, max(count, low[chosen] + 1))
+        return True

@@ -1,0 +1,17 @@
+from anabranch.planning.kernel.bounds cimport Bounds
+from anabranch.planning.kernel.memory cimport Buckets
+from anabranch.planning.kernel.rule cimport Rule
+
+
+cdef class Budgets(Rule):
+    cdef int* start
+    cdef int* variable
+    cdef int* budget_of
+    cdef double* cost
+    cdef double* free
+    cdef double* limit
+    cdef Buckets uses
+
+    cdef void notice(self, int variable) noexcept nogil
+    cdef bint enforce(self, int constraint) noexcept nogil
+    cdef void explain(self, int constraint) noexcept nogil

@@ -1,0 +1,19 @@
+from anabranch.planning.kernel.bounds cimport Bounds
+from anabranch.planning.kernel.rule cimport Rule
+
+
+cdef class Latency(Rule):
+    cdef double limit
+    cdef int operators, streams
+    cdef int* group_of
+    cdef int* stream_ends
+    cdef double* delay
+    cdef double* longest
+    cdef int* via
+
+    cdef void notice(self, int variable) noexcept nogil
+    cdef int _variable(self, int place) noexcept nogil
+    cdef void _measure(self) noexcept nogil
+    cdef void _extend(self, int stream, int side) noexcept nogil
+    cdef bint enforce(self, int constraint) noexcept nogil
+    cdef void explain(self, int constraint) noexcept nogil

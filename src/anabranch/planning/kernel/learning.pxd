@@ -1,0 +1,26 @@
+from anabranch.planning.kernel.bounds cimport Bounds
+from anabranch.planning.kernel.branching cimport Branching
+from anabranch.planning.kernel.rule cimport Rule
+
+cimport cython
+
+
+@cython.final
+cdef class Learning:
+    cdef Bounds bounds
+    cdef Branching branching
+    cdef void* rules[8]
+    cdef int length, levels, jump_to
+    cdef int* facts
+    cdef int open, older
+    cdef int* needed
+    cdef int* older_at
+    cdef int* strongest
+    cdef int* level_mark
+    cdef int mark
+
+    cdef bint analyse(self, int rule, int constraint) noexcept nogil
+    cdef void _explain_step(self, int at, int count) noexcept nogil
+    cdef void _absorb(self) noexcept nogil
+    cdef bint _is_implied(self, int at) noexcept nogil
+    cdef void _write_nogood(self, int cause) noexcept nogil

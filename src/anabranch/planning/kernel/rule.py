@@ -1,0 +1,35 @@
+"""What all families of constraints have in common."""
+
+from anabranch.planning.kernel.bounds import Bounds
+
+
+class Rule:
+    """Numbered constraints of one kind, with a queue of those that need a fresh look."""
+
+    def __init__(self, bounds: Bounds, constraints: int) -> None:
+        self.bounds = bounds
+        self.number = self.waiting = 0
+        self.queue = self.bounds.memory.unset_ints(constraints)
+        self.queued = self.bounds.memory.ints(constraints)
+
+    def wake(self, constraint: int) -> None:
+        if not self.queued[constraint]:
+            self.queued[constraint] = 1
+            self.queue[self.waiting] = constraint
+            self.waiting += 1
+
+    def take(self) -> int:
+        self.waiting -= 1
+        constraint = self.queue[self.waiting]
+        self.queued[constraint] = 0
+        return constraint
+
+    def notice(self, variable: int) -> None:
+        """Wake the constraints that a rise of `variable` may concern."""
+
+    def enforce(self, constraint: int) -> bool:
+        """Tighten bounds by one constraint; False if it is violated."""
+        return True
+
+    def explain(self, constraint: int) -> None:
+        """Cite facts, from what `bounds.seen` shows, that together violate the constraint."""

@@ -1,0 +1,45 @@
+from anabranch.planning.kernel.bounds cimport Bounds
+from anabranch.planning.kernel.branching cimport Branching
+from anabranch.planning.kernel.budgets cimport Budgets
+from anabranch.planning.kernel.counting cimport Counting
+from anabranch.planning.kernel.latency cimport Latency
+from anabranch.planning.kernel.learning cimport Learning
+from anabranch.planning.kernel.memory cimport Memory
+from anabranch.planning.kernel.nogoods cimport Nogoods
+from anabranch.planning.kernel.rule cimport Rule
+from anabranch.planning.kernel.symmetry cimport Symmetry
+from anabranch.planning.kernel.traffic cimport Traffic
+
+cimport cython
+
+
+@cython.final
+cdef class Search:
+    cdef Bounds bounds
+    cdef Nogoods nogoods
+    cdef Counting counting
+    cdef Traffic traffic
+    cdef Branching branching
+    cdef Learning learning
+    cdef list _rules
+    cdef int rule_count
+    cdef int* least
+    cdef int* most
+    cdef double* ceiling
+    cdef double target
+    cdef int noticed, failed_rule, failed_constraint
+    cdef long long restart_at
+    cdef int kept
+    cdef readonly long long conflicts, steps
+    cdef readonly double sustained
+    cdef readonly bint refuted
+
+    cdef void _begin(self, int nogoods_kept) noexcept nogil
+    cdef bint _run(self, long long conflicts, long long steps) noexcept nogil
+    cdef bint _propagate(self) noexcept nogil
+    cdef void _backtrack(self, int level) noexcept nogil
+    cdef void _learn(self) noexcept nogil
+    cdef void _record(self) noexcept nogil
+
+
+cdef long long luby(long long index) noexcept nogil

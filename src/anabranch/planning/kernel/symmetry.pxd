@@ -1,0 +1,13 @@
+from anabranch.planning.kernel.bounds cimport Bounds
+from anabranch.planning.kernel.memory cimport Buckets
+from anabranch.planning.kernel.rule cimport Rule
+
+
+cdef class Symmetry(Rule):
+    cdef int* twins
+    cdef int* order
+    cdef Buckets uses
+
+    cdef void notice(self, int variable) noexcept nogil
+    cdef bint enforce(self, int constraint) noexcept nogil
+    cdef void explain(self, int constraint) noexcept nogil

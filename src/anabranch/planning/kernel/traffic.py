@@ -1,0 +1,163 @@
+"""Links, uplinks and downlinks: what crosses each must fit at the target rate.
+
+A resource carries all traffic from one region to another, for one or more such crossings. Its load
+is the sum, over crossings and streams, of `weight * senders inside * readers inside`. For an uplink
+the second region is everything outside the node, which bounds what must leave the node long before
+the readers are placed.
+"""
+
+import cython
+from cython.cimports.libc.math import INFINITY
+
+from anabranch.planning.kernel.bounds import Bounds
+from anabranch.planning.kernel.memory import Buckets, Doubles
+from anabranch.planning.kernel.rule import Rule
+from anabranch.planning.problem import Problem
+
+
+class Traffic(Rule):
+    """Crossings and streams are stored as pairs of ends: `2 * i` sends and `2 * i + 1` receives."""
+
+    def __init__(self, bounds: Bounds, problem: Problem) -> None:
+        layout = problem.layout
+        self.resources = len(layout.capacities)
+        Rule.__init__(self, bounds, self.resources)
+        memory = self.bounds.memory
+        self.per_target = 0.0
+        self.capacity = memory.doubles_of(layout.capacities)
+        # Never undone: after a backtrack it is too high, which only wakes a resource needlessly.
+        self.load = memory.doubles(self.resources)
+        self.start = memory.ints_of(layout.crossings.start)
+        self.ends = memory.ints_of(layout.crossings.items)
+        self.streams = len(problem.weights)
+        self.stream_ends = memory.ints_of(problem.streams)
+        self.weight = memory.doubles_of(problem.weights)
+        self.streams_at = Buckets(memory, 2 * self.streams, self.bounds.groups)
+        self.streams_at.fill(self.stream_ends, 2 * self.streams, self.bounds.groups)
+        self.marginal = memory.doubles(self.bounds.variables)
+        self.involved = memory.ints(self.bounds.variables)
+
+        count = cython.declare(cython.int, layout.crossings.items.size)
+        sides = memory.ints_of(layout.crossings.items * 2 + (0, 1))
+        self.crossings_at = Buckets(memory, count, 2 * self.bounds.regions)
+        self.crossings_at.fill(sides, count, 2 * self.bounds.regions)
+        owners = memory.ints_of(layout.crossings.owners)
+        self.far_region = memory.ints(count)
+        self.far_resource = memory.ints(count)
+        for entry in range(count):
+            self.far_region[entry] = self.ends[self.crossings_at.items[entry] ^ 1]
+            self.far_resource[entry] = owners[self.crossings_at.items[entry] >> 1]
+
+    def notice(self, variable: int) -> None:
+        group = variable // self.bounds.regions
+        region = variable - group * self.bounds.regions
+        if self.crossings_at.start[2 * region] == self.crossings_at.start[2 * region + 2]:
+            return
+        for entry in range(self.streams_at.start[group], self.streams_at.start[group + 1]):
+            end = self.streams_at.items[entry]
+            self._watch(region, end & 1, self.stream_ends[end ^ 1])
+
+    def _watch(self, region: int, side: int, other_group: int) -> None:
+        """Wake each resource at one side of `region` that `other_group` loads or could overfill."""
+        low, regions = self.bounds.low, self.bounds.regions
+        each = 0.0
+        for entry in range(
+            self.streams_at.start[other_group], self.streams_at.start[other_group + 1]
+        ):
+            end = self.streams_at.items[entry]
+            if end & 1 != side:
+                each += self.weight[end >> 1] * low[self.stream_ends[end ^ 1] * regions + region]
+        units, base = self.bounds.units[other_group], other_group * regions
+        bucket = 2 * region + side
+        for entry in range(self.crossings_at.start[bucket], self.crossings_at.start[bucket + 1]):
+            far = base + self.far_region[entry]
+            most = units - low[far ^ 1]
+            if most:
+                resource = self.far_resource[entry]
+                room = self.capacity[resource] * self.per_target - self.load[resource]
+                if low[far] or each * most > room:
+                    self.wake(resource)
+
+    def _weigh(self, resource: int, looking_back: bool, load: Doubles) -> int:
+        """Sum the load, and what one more unit of each involved variable would add to it.
+
+        Returns how many are involved; the caller clears their `marginal` again.
+        """
+        low, regions, marginal = self.bounds.low, self.bounds.regions, self.marginal
+        involved, total = 0, 0.0
+        for crossing in range(self.start[resource], self.start[resource + 1]):
+            sending, receiving = self.ends[2 * crossing], self.ends[2 * crossing + 1]
+            for stream in range(self.streams):
+                sender = self.stream_ends[2 * stream] * regions + sending
+                reader = self.stream_ends[2 * stream + 1] * regions + receiving
+                senders, readers = low[sender], low[reader]
+                if looking_back:
+                    senders, readers = self.bounds.seen(sender), self.bounds.seen(reader)
+                    if not (senders and readers):
+                        continue
+                if senders:
+                    if not marginal[reader]:
+                        self.involved[involved] = reader
+                        involved += 1
+                    marginal[reader] += self.weight[stream] * senders
+                    total += self.weight[stream] * senders * readers
+                if readers:
+                    if not marginal[sender]:
+                        self.involved[involved] = sender
+                        involved += 1
+                    marginal[sender] += self.weight[stream] * readers
+        load[0] = total
+        return involved
+
+    def enforce(self, constraint: int) -> bool:
+        low, whole = self.bounds.low, self.bounds.whole
+        involved = self._weigh(constraint, False, cython.address(self.load[constraint]))
+        room = self.capacity[constraint] * self.per_target - self.load[constraint]
+        for entry in range(involved):
+            variable = self.involved[entry]
+            each = self.marginal[variable]
+            self.marginal[variable] = 0
+            open_units = whole[variable] - low[variable ^ 1] - low[variable]
+            if 0 <= room < each * open_units:
+                barred = cython.declare(
+                    cython.int, open_units - cython.cast(cython.int, room / each)
+                )
+                if barred > 0:
+                    self.bounds.lift(
+                        variable ^ 1, low[variable ^ 1] + barred, self.number, constraint
+                    )
+        return room >= 0
+
+    def explain(self, constraint: int) -> None:
+        load = cython.declare(cython.double, 0.0)
+        involved = self._weigh(constraint, True, cython.address(load))
+        excess = load * (1 - 1e-12) - self.capacity[constraint] * self.per_target
+        for entry in range(involved):
+            variable = self.involved[entry]
+            each = self.marginal[variable]
+            self.marginal[variable] = 0
+            excess -= each * self.bounds.cite_less(
+                variable, self.bounds.seen(variable), excess / each
+            )
+
+    def kept_inside(self, group: int, node: int) -> float:
+        """The traffic that one more unit of `group` would exchange with others on `node`."""
+        kept = 0.0
+        for entry in range(self.streams_at.start[group], self.streams_at.start[group + 1]):
+            end = self.streams_at.items[entry]
+            neighbours = self.bounds.low[self.stream_ends[end ^ 1] * self.bounds.regions + 2 * node]
+            kept += self.weight[end >> 1] * neighbours
+        return kept
+
+    def sustained(self) -> float:
+        """The rate that the network carries, once every unit is placed."""
+        rate: float = cython.declare(cython.double, INFINITY)
+        for resource in range(self.resources):
+            if self.load[resource]:
+                for entry in range(
+                    self._weigh(resource, False, cython.address(self.load[resource]))
+                ):
+                    self.marginal[self.involved[entry]] = 0
+                if self.load[resource]:
+                    rate = min(rate, self.capacity[resource] / self.load[resource])
+        return rate

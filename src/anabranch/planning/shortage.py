@@ -1,0 +1,126 @@
+"""Plain reasons, in numbers, why no placement can exist."""
+
+from collections import defaultdict, deque
+from collections.abc import Mapping
+
+from anabranch.model.errors import NoPlacementError, counted, listing
+from anabranch.model.network import Network
+from anabranch.model.pipeline import Operator, Pipeline
+from anabranch.model.rules import RESOURCE_TOLERANCE, Allowance, held, overfull
+from anabranch.model.units import Amount
+
+
+def check_room(pipeline: Pipeline, network: Network, allowed: Mapping[str, Allowance]) -> None:
+    """Raise `NoPlacementError` if counting alone shows that the replicas cannot all be placed."""
+    needed, slots = sum(a.least for a in allowed.values()), sum(n.slots for n in network.nodes)
+    if needed > slots:
+        raise NoPlacementError(
+            f"the pipeline needs {counted(needed, 'slot')}, one for each replica, and the network "
+            f"has {slots:,}. Add {counted(needed - slots, 'slot')}, or lower 'replicas'."
+        )
+    restricted = {
+        name: allowed[name]
+        for name, op in pipeline.operators.items()
+        if op.pin or op.resources or op.max_per_node or allowed[name].exact
+    }
+    if restricted:
+        _check_exact_counts(pipeline, network, restricted)
+        _check_resources(pipeline, network, restricted)
+        for name, allowance in restricted.items():
+            _check_own_room(pipeline.operators[name], allowance)
+        _check_shared_room(network, restricted)
+
+
+def _check_exact_counts(
+    pipeline: Pipeline, network: Network, allowed: Mapping[str, Allowance]
+) -> None:
+    pinned: dict[str, list[Operator]] = defaultdict(list)
+    for name, allowance in allowed.items():
+        for node, count in allowance.exact.items():
+            pinned[node] += [pipeline.operators[name]] * count
+    for node, replicas in pinned.items():
+        if reason := overfull(network.nodes[network.index[node]], replicas):
+            names = listing(dict.fromkeys(repr(operator.name) for operator in replicas))
+            raise NoPlacementError(f"the pins of {names} clash: {reason}. Loosen a pin.")
+
+
+def _check_resources(
+    pipeline: Pipeline, network: Network, allowed: Mapping[str, Allowance]
+) -> None:
+    totals: dict[str, Amount] = {}
+    for name, allowance in allowed.items():
+        for resource, amount in pipeline.operators[name].resources.items():
+            so_far = totals.get(resource, Amount(0)).value
+            totals[resource] = Amount(so_far + amount.value * allowance.least, amount.is_size)
+    for resource, needed in totals.items():
+        there = Amount(sum(held(n, resource) for n in network.nodes if n.slots), needed.is_size)
+        if needed.value > there.value * RESOURCE_TOLERANCE:
+            raise NoPlacementError(
+                f"the replicas take {needed} of {resource!r} together, and the network has "
+                f"{there}. A node has only what its 'resources' list."
+            )
+
+
+def _check_own_room(operator: Operator, allowance: Allowance) -> None:
+    room = sum(allowance.room.values())
+    if room < allowance.least:
+        causes = {
+            "pin": operator.pin,
+            "resources": operator.resources,
+            "max_per_node": operator.max_per_node,
+        }
+        keys = " and ".join(repr(key) for key, value in causes.items() if value)
+        by_node = listing(f"{count} on {node}" for node, count in allowance.room.items())
+        raise NoPlacementError(
+            f"{operator.name!r} needs {counted(allowance.least, 'replica')}, and by its {keys} "
+            f"there is room for {room}: {by_node}. Allow more nodes, or lower 'replicas'."
+        )
+
+
+def _check_shared_room(network: Network, allowed: Mapping[str, Allowance]) -> None:
+    """Seat the replicas one by one, shifting others as needed (Hall's condition)."""
+    free = {node.name: node.slots for node in network.nodes}
+    seated: dict[str, dict[str, int]] = {node: defaultdict(int) for node in free}
+    for name, allowance in allowed.items():
+        for _ in range(allowance.least):
+            came_from: dict[str, str] = {}  # for each full node, the operator that wants it
+            leaves: dict[str, str | None] = {name: None}  # for each operator, the node it gives up
+            queue, vacancy = deque([name]), None
+            while queue and vacancy is None:
+                operator = queue.popleft()
+                for node, room in (allowed[operator].exact or allowed[operator].room).items():
+                    if node in came_from or seated[node][operator] >= room:
+                        continue
+                    came_from[node] = operator
+                    if free[node]:
+                        vacancy = node
+                        break
+                    others = [o for o, count in seated[node].items() if count and o not in leaves]
+                    leaves.update(dict.fromkeys(others, node))
+                    queue.extend(others)
+            if vacancy is None:
+                raise _clash(network, allowed, list(leaves), list(came_from))
+            free[vacancy] -= 1
+            while vacancy is not None:
+                operator = came_from[vacancy]
+                seated[vacancy][operator] += 1
+                if (vacancy := leaves[operator]) is not None:
+                    seated[vacancy][operator] -= 1
+
+
+def _clash(
+    network: Network, allowed: Mapping[str, Allowance], operators: list[str], full: list[str]
+) -> NoPlacementError:
+    needed = sum(allowed[name].least for name in operators)
+    slots = sum(network.nodes[network.index[node]].slots for node in full)
+    elsewhere = sum(
+        room
+        for name in operators
+        for node, room in (allowed[name].exact or allowed[name].room).items()
+        if node not in full
+    )
+    rest = f", and room for {elsewhere} on other nodes" if elsewhere else ""
+    return NoPlacementError(
+        f"the pins of {listing(map(repr, operators))} clash: they need {counted(needed, 'slot')} "
+        f"together, and have {slots} on {listing(full)}{rest}. Loosen a pin, or add slots there."
+    )
