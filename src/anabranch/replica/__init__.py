@@ -1,0 +1,1 @@
+"""One replica's routing, credit and life cycle: events in, effects out."""

@@ -1,0 +1,1 @@
+"""The membership protocol and the scaling policies: events in, effects out."""
