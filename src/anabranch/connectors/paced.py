@@ -1,0 +1,69 @@
+"""A source that paces another by a load trace."""
+
+import time
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from anabranch.flow.ports import Context, Reader, Source
+from anabranch.formats.text import PathLike
+from anabranch.formats.trace_file import load_trace
+from anabranch.model.errors import InputError
+from anabranch.model.trace import Trace
+
+
+class Paced(Source):
+    """Offers the records of `source` at the rates of `trace`.
+
+    The trace is a file of `time,rate` rows or a list of such pairs, in seconds and records per
+    second. Each rate holds until the next row. The stream ends when the source does, or once the
+    records due by the last row have been read. A flow that falls behind builds up a backlog here
+    and gets every record later. Replicas of the source share the rate.
+    """
+
+    def __init__(self, source: Source, trace: PathLike | Iterable[tuple[float, float]]) -> None:
+        if not isinstance(source, Source):
+            raise InputError(f"Paced: {source!r} is not a source. Use one such as Lines(path).")
+        self._source = source
+        self._trace = load_trace(trace)
+
+    def reader(self, context: Context) -> Reader:
+        return PacedReader(self._source.reader(context), self._trace, context, time.monotonic)
+
+
+class PacedReader(Reader):
+    def __init__(
+        self, inner: Reader, trace: Trace, context: Context, clock: Callable[[], float]
+    ) -> None:
+        self._inner, self._trace, self._context, self._clock = inner, trace, context, clock
+        self._started_at: float | None = None
+        self._emitted = 0
+        self._stopped = False
+
+    @property
+    def backlog(self) -> int:
+        return 0 if self._stopped else self._due(self._elapsed())
+
+    def read(self, limit: int) -> list[Any] | None:
+        if self._stopped:
+            return self._inner.read(limit)
+        if self._started_at is None:
+            self._started_at = self._clock()
+        elapsed = self._elapsed()
+        due = self._due(elapsed)
+        if not due:
+            return None if elapsed >= self._trace.seconds else []
+        records = self._inner.read(min(limit, due))
+        self._stopped = records is None
+        self._emitted += len(records or ())
+        return records
+
+    def stop(self) -> None:
+        self._stopped = True
+        self._inner.stop()
+
+    def _elapsed(self) -> float:
+        return 0.0 if self._started_at is None else self._clock() - self._started_at
+
+    def _due(self, elapsed: float) -> int:
+        offered = int(self._trace.records_by(elapsed) + 1e-6)
+        return len(range(self._context.index, offered, self._context.replicas)) - self._emitted

@@ -1,0 +1,1 @@
+"""The flow builder, and what each step does to a batch."""

@@ -1,0 +1,49 @@
+"""Finds the `Flow` in a user's Python file."""
+
+import importlib.machinery
+import importlib.util
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from anabranch.flow.builder import Flow
+from anabranch.flow.execution import users_traceback
+from anabranch.formats.text import PathLike, unreadable
+from anabranch.model.errors import InputError
+
+# Records name their classes by module, so every process must use the same name. The file's own
+# would clash whenever a flow is called `select.py` or `json.py`.
+_MODULE = "__anabranch_flow__"
+
+
+def load_flow(path: PathLike, args: Sequence[str] = ()) -> Flow:
+    """Run the file as a module that sees `args` in `sys.argv` and can import its neighbours."""
+    try:
+        Path(path).open("rb").close()
+    except OSError as error:
+        raise unreadable(path, error) from None
+    loader = importlib.machinery.SourceFileLoader(_MODULE, str(path))
+    spec = importlib.util.spec_from_file_location(_MODULE, path, loader=loader)
+    assert spec
+    module = sys.modules[_MODULE] = importlib.util.module_from_spec(spec)
+    if (folder := str(Path(path).resolve().parent)) not in sys.path:
+        sys.path.append(folder)
+    sys.argv = [str(path), *args]
+    try:
+        # Not `exec_module`: cached bytecode would miss an edit made within the same second.
+        exec(loader.source_to_code(loader.get_data(str(path)), str(path)), vars(module))
+    except InputError:
+        raise
+    except Exception as error:
+        raise InputError(f"{path}: it failed while loading:\n{users_traceback(error)}") from None
+    found = {
+        id(value): (name, value) for name, value in vars(module).items() if isinstance(value, Flow)
+    }
+    flows = dict(found.values())
+    if isinstance(chosen := vars(module).get("flow"), Flow):
+        return chosen
+    if len(flows) == 1:
+        return next(iter(flows.values()))
+    if flows:
+        raise InputError(f"{path}: it has several flows: {', '.join(flows)}. Call one 'flow'.")
+    raise InputError(f"{path}: it has no Flow at its top level. Add one: flow = Flow('name').")

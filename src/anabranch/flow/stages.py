@@ -1,0 +1,70 @@
+"""A flow as operators: each is one step, with the steps that are fused into it."""
+
+from dataclasses import dataclass, field
+
+from anabranch.flow.builder import Flow, steps_of
+from anabranch.flow.step import Feed, Step
+from anabranch.model.errors import InputError
+from anabranch.model.pipeline import Grouping
+
+
+@dataclass(frozen=True)
+class Outlet:
+    """A stream that leaves an operator."""
+
+    feed: Feed
+    reader: Step
+
+    @property
+    def grouping(self) -> Grouping:
+        return "key" if self.feed.key else self.reader.grouping
+
+
+@dataclass(frozen=True)
+class Stage:
+    steps: list[Step]
+    """The first names the operator and takes its input."""
+    outlets: list[Outlet] = field(default_factory=list)
+    inlets: list[tuple[str, Outlet]] = field(default_factory=list)
+    """Each with the operator that it leaves."""
+
+    @property
+    def name(self) -> str:
+        return self.steps[0].name
+
+    @property
+    def upstream(self) -> set[str]:
+        return {sender for sender, _ in self.inlets}
+
+    @property
+    def can_scale(self) -> bool:
+        """A connector, a key's records and a broadcast each belong to particular replicas."""
+        has_connector = any(step.kind in ("source", "sink") for step in self.steps)
+        return not has_connector and all(o.grouping in ("shuffle", "local") for _, o in self.inlets)
+
+    @property
+    def stays_on_its_node(self) -> bool:
+        outlets = [*self.outlets, *(outlet for _, outlet in self.inlets)]
+        return any(outlet.grouping == "local" for outlet in outlets)
+
+
+def stages_of(flow: Flow) -> dict[str, Stage]:
+    """By name, senders first. Raises `InputError` if any records would go nowhere."""
+    steps = steps_of(flow)
+    if not steps:
+        raise InputError(f"the flow {flow.name!r} has no steps. Start with flow.source(...).")
+    read = {feed.step for step in steps for feed in step.feeds}
+    home: dict[str, Stage] = {}
+    for step in steps:
+        if step.kind != "sink" and step.name not in read:
+            raise step.error("nothing reads its output. Follow it with a step or a sink.")
+        if step.fuse:
+            home[step.name] = home[step.feeds[0].step]
+            home[step.name].steps.append(step)
+            continue
+        home[step.name] = Stage([step])
+        for feed in step.feeds:
+            outlet, sender = Outlet(feed, step), home[feed.step]
+            sender.outlets.append(outlet)
+            home[step.name].inlets.append((sender.name, outlet))
+    return {name: stage for name, stage in home.items() if stage.name == name}

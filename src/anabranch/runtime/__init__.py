@@ -1,0 +1,1 @@
+"""Processes and sockets around the replica: the supervisor, hosts and workers."""

@@ -1,0 +1,173 @@
+"""One node's host: hands out its slots, forks replicas, and passes on their reports.
+
+It has the flow loaded, so a new replica costs one fork. It decides nothing about scaling.
+"""
+
+import contextlib
+import itertools
+import os
+import signal
+import socket
+from dataclasses import dataclass, field
+
+from anabranch.model.network import Node
+from anabranch.model.rules import overfull
+from anabranch.runtime import processes, worker
+from anabranch.runtime.control import (
+    Address,
+    Begin,
+    Commit,
+    Copies,
+    Drain,
+    Duplicate,
+    Failed,
+    HostDone,
+    HostUp,
+    Ready,
+    Report,
+)
+from anabranch.runtime.hub import Connection, Hub, open_listener
+from anabranch.scaling.messages import Message, Peer
+
+
+@dataclass
+class _Order:
+    """Copies that a replica has asked for."""
+
+    customer: Connection
+    unready: int = 0
+    copies: list[Peer] = field(default_factory=list)
+
+
+@dataclass
+class _Child:
+    replica: Peer
+    connection: Connection
+
+
+class Host:
+    def __init__(
+        self, site: worker.Site, node: Node, listener: socket.socket, supervisor: Address
+    ) -> None:
+        self._site, self._node = site, node
+        self._hub = Hub(site.secret)
+        self._hub.listen(listener)
+        self._supervisor = self._hub.connect(supervisor)
+        self._children: dict[int, _Child] = {}
+        self._orders: dict[int, _Order] = {}
+        self._first_replicas: list[Peer] = []
+        # Each host counts in its own residue class, so ids are unique with no agreement.
+        self._ids = itertools.count(list(site.hosts).index(node.name), len(site.hosts))
+        self._unfinished: set[int] = set()
+        self._committing = self._failed = False
+        bell, self._ringer = socket.socketpair()
+        self._ringer.setblocking(False)
+        self._hub.wake_on(bell)
+
+    def serve(self) -> None:
+        """Until the supervisor hangs up, which it also does by dying."""
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+        signal.set_wakeup_fd(self._ringer.fileno(), warn_on_full_buffer=False)
+        try:
+            self._hub.send(self._supervisor, HostUp(self._node.name))
+            self._start_first_replicas()
+            while not self._supervisor.closed:
+                for connection, message in self._hub.poll(None):
+                    self._receive(connection, message)
+                self._reap()
+        finally:
+            self._clear_up()
+
+    def _start_first_replicas(self) -> None:
+        try:
+            for seat in self._site.deployment.seats:
+                if seat.node == self._node.name:
+                    self._first_replicas.append(self._spawn(seat.operator, seat.index, seat.keeper))
+        except OSError as error:
+            self._fail(f"cannot start a replica on {self._node.name}: {error}")
+
+    def _receive(self, connection: Connection, message: Message | None) -> None:
+        match message:
+            case Duplicate(parent, count):
+                self._take_order(_Order(connection), parent, count)
+            case Ready(replica) if replica.id in self._orders:
+                order = self._orders.pop(replica.id)
+                order.unready -= 1
+                self._deliver_if_ready(order)
+            case Report(last=False) if self._supervisor.unsent:
+                pass  # A supervisor that has stopped reading must not fill this host's memory.
+            case Ready() | Report() | Failed():
+                if isinstance(message, Report) and message.last:
+                    self._unfinished.discard(message.replica.id)
+                self._hub.send(self._supervisor, message)
+            case Begin(replica_id, start):
+                for child in self._children.values():
+                    if child.replica.id == replica_id:
+                        self._hub.send(child.connection, start)
+            case Drain() | Commit():
+                self._committing |= isinstance(message, Commit)
+                for child in self._children.values():
+                    self._hub.send(child.connection, message)
+
+    def _take_order(self, order: _Order, parent: Peer, count: int) -> None:
+        operators = self._site.deployment.operators
+        # If the system refuses a process, the flow goes on with the replicas that it has.
+        with contextlib.suppress(OSError):
+            for _ in range(count):
+                present = [operators[child.replica.operator] for child in self._children.values()]
+                if overfull(self._node, [*present, operators[parent.operator]]):
+                    break
+                copy = self._spawn(parent.operator, parent.index, keeper=False)
+                self._orders[copy.id] = order
+                order.copies.append(copy)
+                order.unready += 1
+        self._deliver_if_ready(order)
+
+    def _deliver_if_ready(self, order: _Order) -> None:
+        if not order.unready:
+            self._hub.send(order.customer, Copies(tuple(order.copies)))
+
+    def _spawn(self, operator: str, index: int, keeper: bool) -> Peer:
+        ours, theirs = socket.socketpair()
+        with open_listener() as listener, theirs:
+            replica = Peer(
+                next(self._ids), operator, self._node.name, keeper, index, listener.getsockname()
+            )
+            connection = self._hub.adopt(ours)
+
+            def become_replica() -> int:
+                signal.set_wakeup_fd(-1)
+                signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+                self._ringer.close()
+                self._hub.close()
+                return worker.work(self._site, replica, listener, theirs)
+
+            self._children[processes.fork(become_replica)] = _Child(replica, connection)
+        self._unfinished.add(replica.id)
+        return replica
+
+    def _reap(self) -> None:
+        while self._children and (ended := os.waitpid(-1, os.WNOHANG))[0]:
+            replica = self._children.pop(ended[0]).replica
+            code = os.waitstatus_to_exitcode(ended[1])
+            self._failed |= code == worker.EXIT_FAILED
+            if code not in (worker.EXIT_FINISHED, worker.EXIT_FAILED):
+                who = f"a replica of step {replica.operator!r} on {replica.node}"
+                self._fail(f"{who} {processes.describe_exit(code)}, so records may be lost.")
+        if self._committing and not (self._children or self._unfinished or self._failed):
+            self._committing = False
+            self._hub.send(self._supervisor, HostDone())
+
+    def _fail(self, text: str) -> None:
+        self._failed = True
+        self._hub.send(self._supervisor, Failed(text))
+
+    def _clear_up(self) -> None:
+        for pid in self._children:
+            os.kill(pid, signal.SIGKILL)
+        for pid in self._children:
+            os.waitpid(pid, 0)
+        for replica in self._first_replicas:
+            for step in self._site.stages[replica.operator].steps:
+                if step.kind == "sink":
+                    step.action.abandon(self._site.context(replica))

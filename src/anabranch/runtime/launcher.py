@@ -1,0 +1,105 @@
+"""The root of a run's processes, started by the supervisor in a session of its own.
+
+    guard -> loader (imports the flow once) -> a host for each node -> replicas
+
+The guard runs no user code, so it always notices that the supervisor is gone, however it went. It
+then kills the process group, which takes along anything that the user's code has started.
+"""
+
+import contextlib
+import gc
+import io
+import os
+import pickle
+import select
+import signal
+import socket
+import sys
+from functools import partial
+
+from anabranch.flow.execution import users_traceback
+from anabranch.flow.loading import load_flow
+from anabranch.flow.stages import stages_of
+from anabranch.model.network import Node
+from anabranch.runtime import processes
+from anabranch.runtime.control import Failed, Launch
+from anabranch.runtime.host import Host
+from anabranch.runtime.hub import Hub, open_listener
+from anabranch.runtime.worker import Site
+
+_GRACE_SECONDS = 1.0
+
+
+def main() -> None:
+    # A service manager signals every process; the supervisor alone decides what follows.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: None)
+    lifeline = socket.socket(fileno=int(sys.argv[1]))
+    try:
+        with lifeline.makefile("rb") as stream:
+            launch: Launch = pickle.load(stream)
+    except (EOFError, pickle.UnpicklingError, ConnectionError):
+        return
+    # Every descendant holds `alive`, so `all_gone` turns readable when the last one has exited.
+    all_gone, alive = os.pipe()
+    loader = processes.fork(partial(_load_and_host, launch, lifeline))
+    os.close(alive)
+    select.select([lifeline.fileno(), all_gone], [], [])
+    if select.select([all_gone], [], [], _GRACE_SECONDS)[0]:
+        os.waitpid(loader, 0)
+    os.killpg(0, signal.SIGKILL)
+
+
+def _load_and_host(launch: Launch, lifeline: socket.socket) -> int:
+    guard, loader = os.getppid(), os.getpid()
+    lifeline.close()
+    sys.path[:] = launch.import_path
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(line_buffering=True)
+    try:
+        if isinstance(launch.flow, str):
+            flow = load_flow(launch.flow, launch.args)
+        else:
+            flow = pickle.loads(launch.flow)
+        stages = stages_of(flow)
+        if stages.keys() != launch.deployment.operators.keys():
+            raise RuntimeError(
+                "the file built other steps this time; it must always build the same"
+            )
+    except BaseException as error:
+        hub = Hub(launch.secret)
+        text = f"the workers could not load the flow:\n{users_traceback(error)}"
+        hub.send(hub.connect(launch.supervisor), Failed(text))
+        hub.write()
+        return 1
+    listeners = {node.name: open_listener() for node in launch.deployment.nodes}
+    addresses = {name: listener.getsockname() for name, listener in listeners.items()}
+    site = Site(stages, launch.deployment, addresses, launch.secret)
+
+    def become_host(node: Node) -> int:
+        own = listeners.pop(node.name)
+        for listener in listeners.values():
+            listener.close()
+        with contextlib.suppress(ConnectionError):  # The supervisor gave up first.
+            Host(site, node, own, launch.supervisor).serve()
+        _stand_in_for(loader)
+        return 0
+
+    gc.freeze()  # The collector would otherwise touch, and so copy, every shared page.
+    hosts = [processes.fork(partial(become_host, node)) for node in launch.deployment.nodes]
+    for listener in listeners.values():
+        listener.close()
+    for host in hosts:
+        os.waitpid(host, 0)
+    _stand_in_for(guard)
+    return 0
+
+
+def _stand_in_for(parent: int) -> None:
+    """If the parent was killed too, nobody else may be left to end the group."""
+    if os.getppid() != parent:
+        os.killpg(0, signal.SIGKILL)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,90 @@
+"""What a run has done so far, put together from its replicas' reports."""
+
+from collections import Counter, deque
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from anabranch.flow.stages import Stage
+from anabranch.model.plan import Plan
+from anabranch.runtime.control import Report
+
+_RATE_SECONDS = 1.0
+
+
+@dataclass(frozen=True)
+class OperatorStatus:
+    """One step. A fused step shares the replicas of the operator that it runs in."""
+
+    records_in: int
+    records_out: int
+    rate: float
+    """Records in per second, over the last second."""
+    backlog: int
+    nodes: Mapping[str, int]
+    """Working replicas by node."""
+    peak_replicas: int
+    duplications: int
+    deletions: int
+
+    @property
+    def replicas(self) -> int:
+        return sum(self.nodes.values())
+
+
+@dataclass(frozen=True)
+class RunStatus:
+    """A run at one moment; `run` returns the last."""
+
+    seconds: float
+    operators: Mapping[str, OperatorStatus]
+    stopped: bool
+    """The sources were told to stop before their input ended."""
+    plan: Plan | None = field(repr=False)
+
+
+class Progress:
+    def __init__(self, stages: Mapping[str, Stage], first_replicas: Counter[str]) -> None:
+        self._stages = stages
+        self._working: dict[str, dict[int, Report]] = {name: {} for name in stages}
+        self._first_replicas = first_replicas
+        self._seen: Counter[str] = Counter()
+        self._peak = Counter(first_replicas)
+        self._deletions: Counter[str] = Counter()
+        self._finished_in: Counter[str] = Counter()
+        self._finished_out: Counter[str] = Counter()
+        self._history: deque[tuple[float, dict[str, int]]] = deque([(0.0, {})])
+
+    def note(self, report: Report) -> None:
+        operator = report.replica.operator
+        working = self._working[operator]
+        self._seen[operator] += report.replica.id not in working
+        working[report.replica.id] = report
+        self._peak[operator] = max(self._peak[operator], len(working))
+        if report.last:
+            del working[report.replica.id]
+            self._deletions[operator] += report.retired
+            for step, (records_in, records_out) in report.counts.items():
+                self._finished_in[step] += records_in
+                self._finished_out[step] += records_out
+
+    def operators(self, seconds: float) -> dict[str, OperatorStatus]:
+        while len(self._history) > 1 and self._history[1][0] <= seconds - _RATE_SECONDS:
+            self._history.popleft()
+        since, earlier = self._history[0]
+        statuses = {}
+        for name, stage in self._stages.items():
+            reports = self._working[name].values()
+            for step in (step.name for step in stage.steps):
+                records_in = self._finished_in[step] + sum(r.counts[step][0] for r in reports)
+                statuses[step] = OperatorStatus(
+                    records_in,
+                    self._finished_out[step] + sum(r.counts[step][1] for r in reports),
+                    (records_in - earlier.get(step, 0)) / max(seconds - since, 1e-3),
+                    sum(report.backlog for report in reports) if step == name else 0,
+                    dict(Counter(report.replica.node for report in reports)),
+                    self._peak[name],
+                    max(0, self._seen[name] - self._first_replicas[name]),
+                    self._deletions[name],
+                )
+        self._history.append((seconds, {name: s.records_in for name, s in statuses.items()}))
+        return statuses

@@ -1,0 +1,121 @@
+"""Replicas that come and go, as real processes."""
+
+import os
+import signal
+from collections import Counter
+from pathlib import Path
+
+import pytest
+from support.commands import (
+    Background,
+    json_of,
+    read_numbers,
+    wait_until,
+    write_flow,
+    write_json,
+    write_numbers,
+)
+
+pytestmark = pytest.mark.usefixtures("folder")
+
+SLOW = """
+        def slow(pid, record):
+            time.sleep(0.002)
+            return record
+
+        def born():
+            open(f"born-{os.getppid()}-{os.getpid()}", "w").close()
+"""
+
+
+def replicas_born():
+    return [tuple(map(int, path.name.split("-")[1:])) for path in Path().glob("born-*")]
+
+
+def test_constant_churn_on_three_neighbouring_steps_loses_and_repeats_nothing():
+    write_numbers(6000)
+    flow = write_flow(f"""{SLOW}
+        stream = flow.source("read", connectors.Lines("in.txt"))
+        for name in "abc":
+            stream = stream.map(name, slow, setup=born)
+        stream.sink("write", connectors.Lines("out.txt"))
+    """)
+    # With no band between the thresholds, a replica is never content.
+    band = ["--shrink-at", 0.7, "--grow-at", 0.7]
+    result = json_of("run", flow, "--period", "20ms", "--slots", 20, *band)
+    assert read_numbers() == list(range(6000))
+    operators = result["operators"].values()
+    assert sum(op["duplications"] for op in operators) == len(replicas_born()) - 3
+    assert sum(op["deletions"] for op in operators) >= 10
+    assert all(op["records_in"] == 6000 for op in operators)
+
+
+@pytest.mark.parametrize(
+    ("options", "args", "peak"),
+    [("replicas=(2, 4)", [], 4), ("replicas=2", [], 2), ("", ["--slots", 5], 3)],
+)
+def test_growth_stops_at_the_range_or_the_slots(options, args, peak):
+    write_numbers(2500)
+    flow = write_flow(f"""{SLOW}
+        flow.source("read", connectors.Lines("in.txt")).map("slow", slow, setup=born, {options}).sink(
+            "write", connectors.Lines("out.txt")
+        )
+    """)
+    result = json_of("run", flow, "--period", "50ms", *args)
+    assert result["operators"]["slow"]["peak_replicas"] == peak
+    assert read_numbers() == list(range(2500))
+
+
+def test_copies_spread_to_other_nodes_within_pins_and_per_node_limits():
+    write_numbers(3000)
+    flow = write_flow(f"""{SLOW}
+        flow.source("read", connectors.Lines("in.txt")).map(
+            "slow", slow, setup=born, pin=["a", "b"], max_per_node=2
+        ).sink("write", connectors.Lines("out.txt"))
+    """)
+    network = {"nodes": {name: {"slots": 6} for name in "abc"}, "default_bandwidth": "1 Gbit/s"}
+    result = json_of("run", flow, "--period", "50ms", "--network", *write_json(network=network))
+    assert result["operators"]["slow"]["peak_replicas"] == 4
+    assert len(Counter(host for host, _ in replicas_born())) == 2
+
+
+def test_replicas_duplicate_and_leave_while_the_supervisor_is_frozen():
+    os.mkfifo("in.txt")
+    flow = write_flow(f"""{SLOW}
+        flow.source("read", connectors.Lines("in.txt")).map("slow", slow, setup=born).sink(
+            "write", connectors.Lines("out.txt")
+        )
+    """)
+    with Background("run", flow, "--period", "100ms") as run:
+        with Path("in.txt").open("w") as pipe:
+            run.process.send_signal(signal.SIGSTOP)
+            pipe.writelines(f"{number}\n" for number in range(4000))
+            pipe.flush()
+            wait_until(lambda: len(replicas_born()) >= 3)
+            wait_until(lambda: len(read_numbers("out.txt.partial")) == 4000)
+            wait_until(
+                lambda: sum(Path(f"/proc/{pid}").exists() for _, pid in replicas_born()) == 1
+            )
+            run.process.send_signal(signal.SIGCONT)
+        assert run.process.wait() == 0
+    assert read_numbers() == list(range(4000))
+
+
+def test_a_stuck_step_holds_the_source_back():
+    write_numbers(500_000)
+    flow = write_flow("""
+        def seen(record):
+            with open("seen", "a") as file:
+                file.write(".")
+            return record
+
+        def stuck(record):
+            time.sleep(3600)
+
+        flow.source("read", connectors.Lines("in.txt")).map("fast", seen).map("stuck", stuck).sink(
+            "write", connectors.Lines("out.txt")
+        )
+    """)
+    with Background("run", flow) as run:
+        wait_until(lambda: "backlog" in run.stderr)
+        assert 0 < Path("seen").stat().st_size < 100
