@@ -1,0 +1,63 @@
+"""Size, place and run stream pipelines over slow, uneven edge networks.
+
+Names are imported on first use, so a replica that needs only `Flow` never loads the planner.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+__all__ = [
+    "AnabranchError",
+    "Flow",
+    "InputError",
+    "Network",
+    "NoPlacementError",
+    "Pipeline",
+    "Plan",
+    "RunError",
+    "RunStatus",
+    "Stream",
+    "connectors",
+    "load_network",
+    "load_pipeline",
+    "plan",
+    "run",
+]
+
+_HOMES = {
+    "flow.builder": ("Flow", "Stream"),
+    "formats.network_file": ("load_network",),
+    "formats.pipeline_file": ("load_pipeline",),
+    "model.errors": ("AnabranchError", "InputError", "NoPlacementError", "RunError"),
+    "model.network": ("Network",),
+    "model.pipeline": ("Pipeline",),
+    "model.plan": ("Plan",),
+    "planning.api": ("plan",),
+    "runtime.api": ("run",),
+    "runtime.progress": ("RunStatus",),
+}
+
+if TYPE_CHECKING:
+    from anabranch import connectors
+    from anabranch.flow.builder import Flow, Stream
+    from anabranch.formats.network_file import load_network
+    from anabranch.formats.pipeline_file import load_pipeline
+    from anabranch.model.errors import AnabranchError, InputError, NoPlacementError, RunError
+    from anabranch.model.network import Network
+    from anabranch.model.pipeline import Pipeline
+    from anabranch.model.plan import Plan
+    from anabranch.planning.api import plan
+    from anabranch.runtime.api import run
+    from anabranch.runtime.progress import RunStatus
+else:
+
+    def __getattr__(name: str) -> object:
+        if name == "connectors":
+            return import_module("anabranch.connectors")
+        for home, names in _HOMES.items():
+            if name in names:
+                return getattr(import_module(f"anabranch.{home}"), name)
+        raise AttributeError(f"module 'anabranch' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return __all__

@@ -1,0 +1,48 @@
+"""The `anabranch` command. Each command imports what it needs when it runs, so help is quick."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from anabranch.cli import planning, running
+from anabranch.model.errors import AnabranchError, InputError, NoPlacementError
+
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.command()(planning.plan)
+app.command()(running.run)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"anabranch {version('anabranch')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    """Size, place and run stream pipelines over slow, uneven networks."""
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if reconfigure := getattr(stream, "reconfigure", None):
+            reconfigure(errors="backslashreplace")  # A name may be in any script.
+    try:
+        app(prog_name="anabranch")
+    except AnabranchError as error:
+        label = "no placement" if isinstance(error, NoPlacementError) else "error"
+        print(f"{label}: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, InputError) else 1)

@@ -1,0 +1,88 @@
+"""`anabranch run`."""
+
+import contextlib
+import os
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from anabranch.cli.options import AsJson, json_text, quantity
+from anabranch.model.units import parse_duration
+from anabranch.scaling.policy import Scaling
+
+
+def run(
+    flow: Annotated[Path, typer.Argument(metavar="FLOW.py", help="A Python file with a Flow.")],
+    args: Annotated[
+        list[str] | None, typer.Argument(metavar="[-- ARGS]", help="The file's own sys.argv.")
+    ] = None,
+    network: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Plan on it; each node gets a local host.")
+    ] = None,
+    pipeline: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Measured figures, by step name.")
+    ] = None,
+    slots: Annotated[
+        int | None, typer.Option(metavar="N", min=1, help="The most replicas, without a network.")
+    ] = None,
+    policy: Annotated[
+        str, typer.Option(metavar="NAME", help="How replicas decide to scale.")
+    ] = Scaling.policy,
+    period: Annotated[str, typer.Option(metavar="TIME", help="Between decisions.")] = "1s",
+    target_load: Annotated[
+        float, typer.Option(metavar="LOAD", help="The load that scaling aims at.")
+    ] = Scaling.target_load,
+    grow_at: Annotated[
+        float, typer.Option(metavar="LOAD", help="A replica may duplicate from here up.")
+    ] = Scaling.grow_at,
+    shrink_at: Annotated[
+        float, typer.Option(metavar="LOAD", help="A replica may leave from here down.")
+    ] = Scaling.shrink_at,
+    as_json: AsJson = False,
+) -> None:
+    """Run a flow as processes that duplicate and delete themselves.
+
+    The first Ctrl-C drains the flow; the second aborts it.
+
+    Example: anabranch run examples/wordcount.py
+    """
+    from anabranch import load_network, load_pipeline
+    from anabranch.report.console import open_console
+    from anabranch.report.run_text import RunDisplay, run_data, show_run
+    from anabranch.runtime import api
+
+    display = RunDisplay(open_console(stderr=True), None if as_json else open_console())
+    with display, _output_to_stderr() if as_json else contextlib.nullcontext():
+        status = api.run(
+            flow,
+            network=load_network(network) if network else None,
+            pipeline=load_pipeline(pipeline) if pipeline else None,
+            slots=slots,
+            args=args or (),
+            policy=policy,
+            period=quantity("--period", period, parse_duration),
+            target_load=target_load,
+            grow_at=grow_at,
+            shrink_at=shrink_at,
+            on_status=display,
+        )
+    if as_json:
+        print(json_text(run_data(status)), end="")
+    else:
+        show_run(open_console(), status)
+
+
+@contextlib.contextmanager
+def _output_to_stderr() -> Iterator[None]:
+    """Keep what the flow and its workers print out of the JSON."""
+    stdout = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        yield
+    finally:
+        sys.stdout.flush()
+        os.dup2(stdout, 1)
+        os.close(stdout)

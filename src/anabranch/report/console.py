@@ -1,0 +1,40 @@
+"""The terminal."""
+
+from collections.abc import Mapping
+
+from rich.console import Console
+from rich.table import Table
+
+_WIDTH_OF_A_FILE = 200
+
+
+def open_console(stderr: bool = False) -> Console:
+    """Markup is off, so that users' names stay text whatever brackets they hold."""
+    console = Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+    if not console.is_terminal:
+        console.width = _WIDTH_OF_A_FILE
+    return console
+
+
+def plain_table(*columns: str, numbers: tuple[str, ...] = ()) -> Table:
+    table = Table(box=None, pad_edge=False, header_style="dim")
+    for column in columns:
+        table.add_column(column, justify="right" if column in numbers else "left", overflow="fold")
+    return table
+
+
+def say(console: Console, text: str = "", style: str | None = None) -> None:
+    console.print(text, style=style, soft_wrap=True)
+
+
+def show_table(console: Console, table: Table) -> None:
+    """Print without the spaces that pad the last column."""
+    with console.capture() as captured:
+        console.print(table)
+    console.file.write("".join(line.rstrip() + "\n" for line in captured.get().splitlines()))
+    console.file.flush()
+
+
+def spread(nodes: Mapping[str, int]) -> str:
+    """`edge-1 x2, cloud`."""
+    return ", ".join(node if count == 1 else f"{node} x{count}" for node, count in nodes.items())
