@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 __all__ = [
     "AnabranchError",
+    "Explanation",
     "Flow",
     "InputError",
     "Network",
@@ -17,7 +18,10 @@ __all__ = [
     "RunError",
     "RunStatus",
     "Stream",
+    "check",
+    "compare",
     "connectors",
+    "explain",
     "load_network",
     "load_pipeline",
     "plan",
@@ -29,10 +33,11 @@ _HOMES = {
     "formats.network_file": ("load_network",),
     "formats.pipeline_file": ("load_pipeline",),
     "model.errors": ("AnabranchError", "InputError", "NoPlacementError", "RunError"),
+    "model.explanation": ("Explanation",),
     "model.network": ("Network",),
     "model.pipeline": ("Pipeline",),
     "model.plan": ("Plan",),
-    "planning.api": ("plan",),
+    "planning.api": ("check", "compare", "explain", "plan"),
     "runtime.api": ("run",),
     "runtime.progress": ("RunStatus",),
 }
@@ -43,10 +48,11 @@ if TYPE_CHECKING:
     from anabranch.formats.network_file import load_network
     from anabranch.formats.pipeline_file import load_pipeline
     from anabranch.model.errors import AnabranchError, InputError, NoPlacementError, RunError
+    from anabranch.model.explanation import Explanation
     from anabranch.model.network import Network
     from anabranch.model.pipeline import Pipeline
     from anabranch.model.plan import Plan
-    from anabranch.planning.api import plan
+    from anabranch.planning.api import check, compare, explain, plan
     from anabranch.runtime.api import run
     from anabranch.runtime.progress import RunStatus
 else:

@@ -1,6 +1,7 @@
 """The `anabranch` command. Each command imports what it needs when it runs, so help is quick."""
 
 import sys
+import warnings
 from typing import Annotated
 
 import typer
@@ -16,6 +17,8 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command()(planning.plan)
+app.command()(planning.compare)
+app.command()(planning.check)
 app.command()(running.run)
 
 
@@ -40,6 +43,7 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if reconfigure := getattr(stream, "reconfigure", None):
             reconfigure(errors="backslashreplace")  # A name may be in any script.
+    warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
     try:
         app(prog_name="anabranch")
     except AnabranchError as error:

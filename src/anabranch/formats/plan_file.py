@@ -1,9 +1,11 @@
 """A plan as JSON: what `--json` prints and `-o` saves."""
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
 from anabranch.formats.fields import FORMAT
+from anabranch.model.explanation import Explanation
 from anabranch.model.loads import Load
 from anabranch.model.plan import Plan
 
@@ -13,11 +15,14 @@ _NAME_KEYS = {
     "uplink": ("node",),
     "downlink": ("node",),
     "replica": ("operator", "node"),
+    "slot": ("node",),
+    "replicas": ("operator",),
+    "default_bandwidth": (),
 }
 
 
 def plan_data(plan: Plan) -> dict[str, Any]:
-    return {
+    data = {
         "format": FORMAT,
         "pipeline": plan.pipeline.name,
         "strategy": plan.strategy,
@@ -30,6 +35,61 @@ def plan_data(plan: Plan) -> dict[str, Any]:
         "source_bps": {name: finite(bps) for name, bps in plan.source_bps.items()},
         "nodes_used": plan.nodes_used,
         "traffic_bps": finite(plan.traffic_bps),
+        "latency_seconds": plan.latency_seconds,
+    }
+    if plan.headroom is not None:
+        data["rate_bps"], data["headroom"] = plan.rate_bps, finite(plan.headroom)
+        data["exceeding_bps"] = plan.exceeding_bps
+    if plan.best_mst_bps is not None:
+        data["best_mst_bps"] = finite(plan.best_mst_bps)
+    if plan.moves is not None:
+        data["moves"] = [
+            {"operator": move.operator, "from": move.source, "to": move.target}
+            for move in plan.moves
+        ]
+    return data
+
+
+def check_data(plan: Plan) -> dict[str, Any]:
+    """A plan with every resource's use at the rate asked about, or else at the MST."""
+    rate = plan.rate_bps or plan.mst_bps
+    resources = []
+    for load in plan.evaluation.loads:
+        resource = load_data(load) | {"utilisation": finite(load.utilisation(rate))}
+        if load.kind != "replica":
+            resource["load_bps"] = load.per_input * rate
+            if plan.rate_bps:
+                resource["exceeding_bps"] = load.exceeding_bps(rate)
+        resources.append(resource)
+    return plan_data(plan) | {"resources": resources}
+
+
+def comparison_data(plans: Mapping[str, Plan]) -> dict[str, Any]:
+    return {"format": FORMAT, "plans": {name: plan_data(plan) for name, plan in plans.items()}}
+
+
+def explanation_data(explanation: Explanation) -> dict[str, Any]:
+    return {
+        "upgrades": [
+            {
+                "kind": upgrade.kind,
+                **dict(zip(_NAME_KEYS[upgrade.kind], upgrade.names, strict=True)),
+                "description": upgrade.description,
+                "mst_bps": finite(upgrade.mst_bps),
+                "optimal": upgrade.optimal,
+            }
+            for upgrade in explanation.upgrades
+        ],
+        "node_losses": [
+            {
+                "node": loss.node,
+                "mst_bps": finite(loss.mst_bps),
+                "optimal": loss.optimal,
+                "reason": loss.reason,
+            }
+            for loss in explanation.node_losses
+        ],
+        "untried": explanation.untried,
     }
 
 

@@ -1,6 +1,6 @@
 """The errors that reach users, each saying whose fault it is."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
 KeyPath = tuple[str | int, ...]
@@ -36,6 +36,13 @@ class Origin:
         return InputError(": ".join(filter(None, [place, key.removeprefix("."), problem])))
 
 
+def expect_loaded(given: object, kind: type) -> None:
+    """Refuse a path or a mapping where a loaded pipeline or network belongs."""
+    if not isinstance(given, kind):
+        name = kind.__name__.lower()
+        raise InputError(f"{given!r:.60} is not a {name}. Load it with load_{name}(...).")
+
+
 def suggest(word: str, known: Iterable[str]) -> str:
     """A sentence that names the nearest known word, or lists the choices if none is near."""
     from difflib import get_close_matches
@@ -56,3 +63,8 @@ def listing(names: Iterable[str], most: int = 8) -> str:
 def counted(number: float, noun: str) -> str:
     """`1 slot`, `2 slots`."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def spread(nodes: Mapping[str, int]) -> str:
+    """`edge-1 x2, cloud`."""
+    return ", ".join(node if count == 1 else f"{node} x{count}" for node, count in nodes.items())

@@ -35,6 +35,13 @@ class Load:
         """The input rate that fills this resource."""
         return self.capacity / self.per_input
 
+    def utilisation(self, input_bps: float) -> float:
+        return input_bps / self.mst_bps if self.capacity else math.inf
+
+    def exceeding_bps(self, input_bps: float) -> float:
+        """For a resource of the network: how much more it is asked to carry than it can."""
+        return max(0.0, self.per_input * input_bps - self.capacity)
+
     def describe(self) -> str:
         if self.kind == "replica":
             return f"a replica of {self.names[0]} on {self.names[1]}"

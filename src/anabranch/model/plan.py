@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from anabranch.model.loads import Evaluation, Load, Placement
+from anabranch.model.measures import Move, nodes_used, path_latency
 from anabranch.model.network import Network
 from anabranch.model.pipeline import Pipeline
 from anabranch.model.rates import source_shares
@@ -10,7 +11,7 @@ from anabranch.model.rates import source_shares
 
 @dataclass(frozen=True)
 class Plan:
-    """What `plan` returns. Rates are in bits per second, and `math.inf` where unlimited."""
+    """What `plan` and `check` return. Rates are in bits per second; `math.inf` is unlimited."""
 
     placement: Placement
     upper_bound_bps: float
@@ -22,6 +23,14 @@ class Plan:
     pipeline: Pipeline = field(repr=False)
     network: Network = field(repr=False)
     evaluation: Evaluation = field(repr=False)
+    rate_bps: float | None = None
+    """The input rate that was asked about, if any."""
+    best_mst_bps: float | None = None
+    """After a search for the fewest nodes: the best MST found on any number of them."""
+    is_limited: bool = False
+    """Whether `optimal` and the bound hold only within a limit on latency, moves or nodes."""
+    moves: tuple[Move, ...] | None = None
+    """The way from the running placement, if one was given."""
 
     @property
     def mst_bps(self) -> float:
@@ -40,8 +49,26 @@ class Plan:
         return {name: share and share * self.mst_bps for name, share in shares.items()}
 
     @property
+    def headroom(self) -> float | None:
+        """The MST as a multiple of `rate_bps`; below 1, that rate is not sustained."""
+        return self.mst_bps / self.rate_bps if self.rate_bps else None
+
+    @property
+    def exceeding_bps(self) -> float | None:
+        """By how much `rate_bps` overfills the links, summed: the paper's bandwidth exceeding."""
+        if self.rate_bps is None:
+            return None
+        links = [load for load in self.evaluation.loads if load.kind in ("link", "no route")]
+        return sum((load.exceeding_bps(self.rate_bps) for load in links), 0.0)
+
+    @property
+    def latency_seconds(self) -> float:
+        """The most link latency along any path from a source to a sink."""
+        return path_latency(self.pipeline, self.network, self.placement)
+
+    @property
     def nodes_used(self) -> int:
-        return len({node for nodes in self.placement.values() for node in nodes})
+        return nodes_used(self.placement)
 
     @property
     def traffic_bps(self) -> float:

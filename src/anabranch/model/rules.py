@@ -1,10 +1,12 @@
 """Where an operator may run on a given network, with its pins and labels resolved."""
 
-from collections import Counter
+import math
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from anabranch.model.errors import counted, suggest
+from anabranch.model.errors import counted, listing, spread, suggest
+from anabranch.model.loads import Placement
 from anabranch.model.network import Network, Node
 from anabranch.model.pipeline import Operator, Pipeline
 from anabranch.model.units import Amount
@@ -41,6 +43,35 @@ def room_on(node: Node, operator: Operator) -> int:
         if needed.value:
             room = min(room, int(held(node, resource) * RESOURCE_TOLERANCE / needed.value))
     return room
+
+
+def broken_rule(
+    pipeline: Pipeline, network: Network, allowed: Mapping[str, Allowance], placement: Placement
+) -> str | None:
+    """The first rule of the two files that a placement of the right sizes breaks."""
+    present: dict[str, list[Operator]] = defaultdict(list)
+    for name, operator in pipeline.operators.items():
+        counts = placement[name]
+        if allowed[name].exact and counts != allowed[name].exact:
+            return f"{name!r} must be on {spread(allowed[name].exact)}, and is on {spread(counts)}"
+        for node, count in counts.items():
+            if node not in allowed[name].room:
+                return f"{name!r} is on {node}, and its pin allows {listing(allowed[name].room)}"
+            present[node] += [operator] * count
+        for stream in operator.inputs:
+            senders = placement[stream.sender]
+            if stream.grouping == "local" and _proportions(counts) != _proportions(senders):
+                return (
+                    f"{name!r} reads {stream.sender!r} locally, so it must lie in the same "
+                    f"proportions; it is on {spread(counts)}, and its sender on {spread(senders)}"
+                )
+    reasons = (overfull(network.nodes[network.index[node]], on) for node, on in present.items())
+    return next(filter(None, reasons), None)
+
+
+def _proportions(counts: Mapping[str, int]) -> dict[str, int]:
+    divisor = math.gcd(*counts.values())
+    return {node: count // divisor for node, count in counts.items()}
 
 
 def overfull(node: Node, replicas: Sequence[Operator]) -> str | None:

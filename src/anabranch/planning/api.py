@@ -1,22 +1,244 @@
-"""The planner's commands as functions."""
+"""The planner's commands as functions.
 
-from anabranch.model.errors import InputError, suggest
+A rate is bits per second, or text such as `"40 Mbit/s"`. A time is seconds, or such as `"20 ms"`.
+"""
+
+import math
+import time
+import warnings
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from functools import partial
+
+from anabranch.formats.fields import Field
+from anabranch.formats.placement_file import PlacementSource, load_complete, load_running
+from anabranch.model import units
+from anabranch.model.errors import (
+    AnabranchError,
+    InputError,
+    NoPlacementError,
+    Origin,
+    expect_loaded,
+)
+from anabranch.model.explanation import Explanation
+from anabranch.model.loads import Placement, evaluate
+from anabranch.model.measures import moves_between
 from anabranch.model.network import Network
-from anabranch.model.pipeline import Pipeline
+from anabranch.model.pipeline import MAX_REPLICAS, Pipeline
 from anabranch.model.plan import Plan
-from anabranch.planning.optimal import optimal
+from anabranch.model.rules import allowances, broken_rule
+from anabranch.planning import baselines, cp, whatif
+from anabranch.planning.climb import TOLERANCE
+from anabranch.planning.optimal import Interrupted, Optimal, pose
+from anabranch.planning.question import Limits
+from anabranch.planning.seating import seat_all
 
-STRATEGIES = ("optimal",)
+_BASELINES = {
+    "greedy-slots": baselines.greedy_slots,
+    "greedy-distance": baselines.greedy_distance,
+    "graph-partitioning": baselines.graph_partitioning,
+    "round-robin": baselines.round_robin,
+}
+STRATEGIES = ("optimal", "cp", *_BASELINES)
+
+# How long to look for the best placement when it only serves as a yardstick for another.
+_YARDSTICK_SECONDS = 1.0
 
 
 def plan(
-    pipeline: Pipeline, network: Network, *, strategy: str = "optimal", time_limit: float = 10.0
+    pipeline: Pipeline,
+    network: Network,
+    *,
+    strategy: str = "optimal",
+    time_limit: float | str = 10.0,
+    rate: float | str | None = None,
+    max_latency: float | str | None = None,
+    current: PlacementSource | None = None,
+    max_moves: int | None = None,
 ) -> Plan:
     """Place the pipeline's operators so that it sustains the most input.
 
-    After `time_limit` seconds it returns the best placement found, with `optimal` false.
+    With `rate`, use the fewest nodes that sustain it. `max_latency` bounds the link latency along
+    any path. `current` is the running placement, as a `Plan`, a mapping or a file: the result lists
+    the moves from it, at most `max_moves` of them. After `time_limit` the best placement found is
+    returned with `optimal` false.
+
     Raises `InputError` or `NoPlacementError`.
     """
-    if strategy not in STRATEGIES:
-        raise InputError(f"unknown strategy {strategy!r}. {suggest(strategy, STRATEGIES)}")
-    return optimal(pipeline, network, time_limit)
+    _expect_model(pipeline, network)
+    strategy = _argument("strategy", strategy).choice(STRATEGIES)
+    seconds, rate_bps = _seconds("time_limit", time_limit), _rate(rate)
+    if max_moves is not None and current is None:
+        raise InputError("a limit on moves needs the current placement to count them from.")
+    limits = Limits(
+        None if max_latency is None else _seconds("max_latency", max_latency),
+        None if current is None else load_running(current, pipeline.operators),
+        None
+        if max_moves is None
+        else _argument("max_moves", max_moves).whole(0, 1000 * MAX_REPLICAS),
+    )
+
+    def answered(result: Plan) -> Plan:
+        moves = None if limits.current is None else moves_between(limits.current, result.placement)
+        return replace(result, rate_bps=rate_bps, moves=moves)
+
+    if strategy == "optimal":
+        try:
+            return answered(Optimal(pipeline, network, limits, seconds).plan(rate_bps))
+        except Interrupted as interrupted:
+            raise Interrupted(answered(interrupted.plan)) from None
+    if max_latency is not None or max_moves is not None:
+        raise InputError(
+            f"only 'optimal' can keep a limit on latency or moves; {strategy!r} cannot."
+        )
+    result = _by_other_strategy(pipeline, network, strategy, seconds)
+    return answered(
+        result if strategy == "cp" else _beside(result, _yardstick(pipeline, network, seconds))
+    )
+
+
+def compare(
+    pipeline: Pipeline,
+    network: Network,
+    *,
+    strategies: Iterable[str] = STRATEGIES,
+    time_limit: float | str = 10.0,
+) -> dict[str, Plan]:
+    """A plan from each strategy, each with `time_limit` to itself.
+
+    A strategy that cannot run, such as `cp` without OR-Tools, is left out with a warning.
+    """
+    chosen = [
+        field.choice(STRATEGIES) for field in _argument("strategies", list(strategies)).items()
+    ]
+    best = plan(pipeline, network, time_limit=time_limit)
+    plans = {}
+    for strategy in chosen:
+        try:
+            plans[strategy] = (
+                best
+                if strategy == "optimal"
+                else _beside(
+                    _by_other_strategy(
+                        pipeline, network, strategy, _seconds("time_limit", time_limit)
+                    ),
+                    best,
+                )
+            )
+        except AnabranchError as error:
+            warnings.warn(f"{strategy} is left out: {error}", stacklevel=2)
+    return plans
+
+
+def check(
+    pipeline: Pipeline,
+    network: Network,
+    placement: PlacementSource,
+    *,
+    rate: float | str | None = None,
+    time_limit: float | str = _YARDSTICK_SECONDS,
+) -> Plan:
+    """Score a placement that you have: a `Plan`, a mapping or a file.
+
+    `upper_bound_bps` tells what the best placement could sustain, from a search of `time_limit`.
+    Raises `InputError`, or `NoPlacementError` if the placement breaks a rule of the two files.
+    """
+    _expect_model(pipeline, network)
+    rate_bps, seconds = _rate(rate), _seconds("time_limit", time_limit)
+    allowed = allowances(pipeline, network)
+    given = load_complete(placement, allowed, network.index)
+    began = time.perf_counter()
+    if broken := broken_rule(pipeline, network, allowed, given):
+        raise NoPlacementError(f"this one breaks a rule: {broken}.")
+    result = replace(_scored(pipeline, network, given, "given", began), rate_bps=rate_bps)
+    return _beside(result, _yardstick(pipeline, network, seconds, at_most=math.inf))
+
+
+def explain(
+    pipeline: Pipeline,
+    network: Network,
+    *,
+    max_latency: float | str | None = None,
+    time_limit: float | str = 10.0,
+) -> Explanation:
+    """The single upgrades that raise the MST most, and the MST left after losing each node.
+
+    Each figure comes from planning again. What does not fit into `time_limit` counts as `untried`.
+    """
+    _expect_model(pipeline, network)
+    seconds = _seconds("time_limit", time_limit)
+    limits = Limits(None if max_latency is None else _seconds("max_latency", max_latency))
+    base = Optimal(pipeline, network, limits, seconds / 2).plan(with_ties_broken=False)
+    return whatif.explain(base, limits, seconds - base.solve_seconds)
+
+
+def _by_other_strategy(pipeline: Pipeline, network: Network, strategy: str, seconds: float) -> Plan:
+    # Imports are not part of the time that a strategy takes.
+    if strategy == "cp":
+        cp.require_solver()
+    elif strategy == "graph-partitioning":
+        import pymetis  # noqa: F401
+    began = time.perf_counter()
+    if strategy != "cp":
+        seat = partial(_BASELINES[strategy], network=network)
+        placement = seat_all(pipeline, network, seat, began + seconds, seconds)
+        return _scored(pipeline, network, placement, strategy, began)
+    placement, upper, is_proved = cp.solve(pose(pipeline, network), began + seconds, seconds)
+    result = _scored(pipeline, network, placement, strategy, began)
+    return replace(result, upper_bound_bps=upper, optimal=is_proved)
+
+
+def _scored(
+    pipeline: Pipeline, network: Network, placement: Placement, strategy: str, began: float
+) -> Plan:
+    seconds = time.perf_counter() - began
+    evaluation = evaluate(pipeline, network, placement)
+    return Plan(placement, math.inf, False, strategy, seconds, pipeline, network, evaluation)
+
+
+def _yardstick(
+    pipeline: Pipeline, network: Network, seconds: float, at_most: float = _YARDSTICK_SECONDS
+) -> Plan | None:
+    try:
+        search = Optimal(pipeline, network, Limits(), min(seconds, at_most))
+        return search.plan(with_ties_broken=False)
+    except Interrupted:
+        raise KeyboardInterrupt from None
+    except NoPlacementError:
+        return None
+
+
+def _beside(result: Plan, best: Plan | None) -> Plan:
+    """Give a plan the bound that the optimal search found, unless it is `cp`'s with its own."""
+    if best is None or result.strategy == "cp":
+        return result
+    is_best = best.optimal and result.mst_bps >= best.mst_bps * (1 - TOLERANCE)
+    upper = result.mst_bps if is_best else max(best.upper_bound_bps, result.mst_bps)
+    return replace(result, upper_bound_bps=upper, optimal=is_best)
+
+
+def _expect_model(pipeline: Pipeline, network: Network) -> None:
+    expect_loaded(pipeline, Pipeline)
+    expect_loaded(network, Network)
+
+
+def _argument(name: str, value: object) -> Field:
+    return Field(value, (), Origin(name))
+
+
+def _parser(value: float | str, with_unit: Callable[[str], float]) -> Callable[[str], float]:
+    return with_unit if isinstance(value, str) else units.parse_number
+
+
+def _seconds(name: str, value: float | str) -> float:
+    if value == math.inf:
+        return math.inf
+    return _argument(name, value).parsed(_parser(value, units.parse_duration))
+
+
+def _rate(value: float | str | None) -> float | None:
+    return (
+        None
+        if value is None
+        else _argument("rate", value).positive(_parser(value, units.parse_rate))
+    )

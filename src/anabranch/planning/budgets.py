@@ -51,13 +51,19 @@ class Budgeting:
             for needs, total in zip(self._needs, self._totals, strict=True)
         )
 
+    def needs_of(self, groups: Sequence[Group]) -> list[list[float]]:
+        """For each row of `held`, what one unit of each group takes."""
+        return [
+            [sum(needs.get(name, 0) * k for name, k in group.per_unit.items()) for group in groups]
+            for needs in self._needs
+        ]
+
     def capacities(self, groups: Sequence[Group], with_idle: bool) -> list[Block]:
         """Slots and each resource, on every node and on both sides of every cluster."""
         nodes, regions = self._layout.nodes, self._layout.regions
         on_nodes = np.arange(0, 2 * nodes, 2, dtype=np.intc)[:, None]
         blocks = []
-        for row, needs in enumerate(self._needs):
-            of_unit = [sum(needs.get(n, 0) * k for n, k in g.per_unit.items()) for g in groups]
+        for row, of_unit in enumerate(self.needs_of(groups)):
             first = ints([index * regions for index, need in enumerate(of_unit) if need])
             cost = np.array([[need for need in of_unit if need]], float)
             block = Block(on_nodes + first, cost.repeat(nodes, 0), self.held[row])
@@ -81,22 +87,39 @@ class Budgeting:
                 )
         return blocks
 
-    def moves(self, groups: Sequence[Group], running: Mapping[str, IntArray], most: int) -> Block:
-        """Every replica on a node beyond those that run there now is one move."""
-        on_nodes = np.arange(0, 2 * self._layout.nodes, 2)
-        members_of = [
-            (i, n, k) for i, group in enumerate(groups) for n, k in group.per_unit.items()
-        ]
-        return Block(
-            ints([on_nodes + index * self._layout.regions for index, _, _ in members_of]).reshape(
-                1, -1
-            ),
-            np.array([per_unit for _, _, per_unit in members_of], float).repeat(len(on_nodes))[
-                None
-            ],
-            np.array([float(most)]),
-            np.concatenate([running[name] for _, name, _ in members_of], dtype=float),
-        )
+    def moves(
+        self,
+        groups: Sequence[Group],
+        counts: Counts,
+        running: Mapping[str, IntArray],
+        before: Mapping[str, int],
+        most: int,
+    ) -> list[Block]:
+        """An operator's moves are its arrivals on nodes or its departures, whichever are more.
+
+        Either budget would do. With both, a move is paid for as soon as one end of it is known.
+        """
+        nodes = np.arange(0, 2 * self._layout.nodes, 2)
+        arrivals, departures = [], []
+        arrivals_left = departures_left = float(most)
+        for index, group in enumerate(groups):
+            inside = nodes + index * self._layout.regions
+            for name, per_unit in group.per_unit.items():
+                (least, greatest), had = counts[name], before.get(name, 0)
+                cost = np.full(len(nodes), per_unit)
+                arrivals.append([inside, cost, running[name]])
+                arrivals_left -= max(0, had - greatest)
+                if least == greatest:
+                    departures.append([inside + 1, cost, least - running[name]])
+                    departures_left -= had - running[name].sum() + max(0, least - had)
+        blocks = []
+        for terms, left in ((arrivals, arrivals_left), (departures, departures_left)):
+            if terms:
+                variables, costs, free = np.hstack(terms)
+                blocks.append(
+                    Block(ints([variables]), costs[None] * 1.0, np.array([left]), free * 1.0)
+                )
+        return blocks
 
     @staticmethod
     def table(blocks: Sequence[Block]) -> BudgetTable:

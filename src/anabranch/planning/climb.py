@@ -39,10 +39,10 @@ class Climb:
     def is_proved(self) -> bool:
         return self.best * (1 + TOLERANCE) >= self.upper
 
-    def ask(self, target: float, conflicts: float = _FOREVER) -> bool | None:
+    def ask(self, target: float, conflicts: float = _FOREVER, forget: bool = False) -> bool | None:
         """Whether a placement sustains `target`; None if `conflicts` were too few to tell."""
         search = self.search
-        search.aim(target)
+        search.aim(target, forget)
         limit = search.conflicts + int(min(conflicts, _FOREVER))
         # Even the shortest time limit allows a first, quick try.
         patient_until = search.conflicts + (0 if target else self.quick)
@@ -60,9 +60,10 @@ class Climb:
     def maximise(self, conflicts: float = _FOREVER) -> None:
         """Climb until the proof, or until about `conflicts` are spent."""
         stop_at = self.search.conflicts + conflicts
-        if not self.ask(self.best * (1 + TOLERANCE), conflicts):
+        if not self.best and not self.ask(0, conflicts):
             return
-        step, effort = 1.0, self.quick
+        # A floor is usually hard to beat, so the first question is whether anything does.
+        step, effort = 0.0 if self.units is None else 1.0, self.quick
         while not self.is_proved and (left := stop_at - self.search.conflicts) > 0:
             self._check_clock()
             step = min(step, math.sqrt(self.upper / self.best) - 1)

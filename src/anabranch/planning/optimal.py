@@ -1,20 +1,24 @@
 """The `optimal` strategy."""
 
-import math
+import contextlib
 import time
 from dataclasses import replace
+from typing import Self
 
-from anabranch.model.errors import NoPlacementError, counted, listing
+from anabranch.model.errors import NoPlacementError
 from anabranch.model.loads import evaluate
 from anabranch.model.network import Network
 from anabranch.model.pipeline import Pipeline
 from anabranch.model.plan import Plan
 from anabranch.model.rules import allowances
-from anabranch.model.units import format_duration
-from anabranch.planning.climb import OutOfTimeError
+from anabranch.model.units import format_duration, format_rate
+from anabranch.planning.climb import TOLERANCE, OutOfTimeError
+from anabranch.planning.descent import Descent
 from anabranch.planning.question import Limits, Question
+from anabranch.planning.reasons import why_none
 from anabranch.planning.shortage import check_room
-from anabranch.planning.sizing import Sizing
+from anabranch.planning.sizing import Found, Sizing
+from anabranch.planning.ties import break_ties
 
 
 class Interrupted(KeyboardInterrupt):
@@ -24,73 +28,123 @@ class Interrupted(KeyboardInterrupt):
         self.plan = plan
 
 
-def optimal(pipeline: Pipeline, network: Network, time_limit: float) -> Plan:
-    began = time.perf_counter()
+def pose(pipeline: Pipeline, network: Network, with_latency: bool = False) -> Question:
+    """Raises `InputError` if the files disagree, and `NoPlacementError` if room is short."""
     allowed = allowances(pipeline, network)
     check_room(pipeline, network, allowed)
-    question = Question(pipeline, network, allowed)
-    sizing = Sizing(question, Limits(), began + time_limit)
-    interrupted = False
-    try:
-        sizing.maximise()
-    except OutOfTimeError:
-        if not sizing.found:
-            raise NoPlacementError(
-                f"none was found within {format_duration(time_limit)}, though one may exist. "
-                "Raise the time limit."
-            ) from None
-    except KeyboardInterrupt:
-        if not sizing.found:
+    return Question(pipeline, network, allowed, with_latency)
+
+
+class NotInTimeError(NoPlacementError):
+    @classmethod
+    def after(cls, time_limit: float) -> Self:
+        return cls(
+            f"none was found within {format_duration(time_limit)}, though one may exist. "
+            "Raise the time limit."
+        )
+
+
+class Optimal:
+    """One search: for the highest MST, or with a `rate` for the fewest nodes that sustain it."""
+
+    def __init__(
+        self, pipeline: Pipeline, network: Network, limits: Limits, time_limit: float
+    ) -> None:
+        self._began = time.perf_counter()
+        self._time_limit = time_limit
+        self._limits = limits
+        self._question = pose(pipeline, network, limits.max_latency is not None)
+        self._sizing = Sizing(self._question, limits, self._at(1))
+        self._descent: Descent | None = None
+        self._best_mst: float | None = None
+
+    def plan(self, rate: float | None = None, with_ties_broken: bool = True) -> Plan:
+        try:
+            with contextlib.suppress(OutOfTimeError):
+                if rate is None:
+                    self._sizing.maximise()
+                else:
+                    self._use_fewest_nodes(rate)
+        except KeyboardInterrupt:
+            if found := self._found():
+                raise Interrupted(self._plan(found, self._seconds())) from None
             raise
-        interrupted = True
-    seconds = time.perf_counter() - began
-    if not sizing.found:
-        raise NoPlacementError(_why_none(question))
-    placement = question.placement(sizing.found.counts, sizing.found.units)
-    evaluation = evaluate(pipeline, network, placement)
-    upper = evaluation.mst_bps if sizing.is_proved else sizing.upper
-    plan = Plan(
-        placement, upper, sizing.is_proved, "optimal", seconds, pipeline, network, evaluation
-    )
-    if interrupted:
-        raise Interrupted(plan)
-    return plan
+        seconds = self._seconds()
+        if not (found := self._found()):
+            if self._sizing.is_proved:
+                raise NoPlacementError(why_none(self._question, self._limits, self._at(1)))
+            raise NotInTimeError.after(self._time_limit)
+        try:
+            if with_ties_broken:
+                found = break_ties(self._question, self._limits, found)
+        except KeyboardInterrupt:
+            raise Interrupted(self._plan(found, seconds)) from None
+        return self._plan(found, seconds)
 
+    def _use_fewest_nodes(self, rate: float) -> None:
+        target = rate * (1 - TOLERANCE)
+        self._sizing = best = Sizing(self._question, self._limits, self._at(1 / 4))
+        with contextlib.suppress(OutOfTimeError):
+            best.maximise()
+        if not best.is_proved and not (best.found and best.found.mst >= target):
+            self._sizing = best = Sizing(self._question, self._limits, self._at(1), best.found)
+            with contextlib.suppress(OutOfTimeError):
+                best.maximise()
+        if not best.found:
+            return
+        if best.found.mst < target:
+            raise self._too_fast(rate, self._plan(best.found, 0))
+        self._best_mst = best.found.mst
+        self._descent = descent = Descent(self._question, self._limits, "max_nodes", best.found)
+        with contextlib.suppress(OutOfTimeError):
+            descent.run(target, self._at(3 / 4))
+        self._limits = descent.limits
+        if descent.found is not best.found or not best.is_proved:
+            self._sizing = Sizing(self._question, self._limits, self._at(1), descent.found)
+            self._sizing.maximise()
 
-def _why_none(question: Question) -> str:
-    """Tell a network that does not connect the replicas from one that cannot hold them."""
-    pipeline = question.pipeline
-    connected = replace(question.network, default_bps=math.inf)
-    relaxed = Question(pipeline, connected, question.allowances)
-    if found := Sizing(relaxed, Limits(), math.inf).reach(0, effort=200):
-        loads = evaluate(
-            pipeline, question.network, relaxed.placement(found.counts, found.units)
-        ).loads
-        (sender, reader), (here, there) = next(iter(loads[0].streams)), loads[0].names
-        return (
-            "every placement needs a route that the network lacks; for example, "
-            f"{sender!r} on {here} cannot reach {reader!r} on {there}. "
-            "Add links, or a default_bandwidth."
+    def _too_fast(self, rate: float, best: Plan) -> NoPlacementError:
+        assert best.bottleneck
+        limited = f"{format_rate(best.mst_bps)}, limited by {best.bottleneck.describe()}"
+        if best.upper_bound_bps < rate:
+            most = "the most is" if best.optimal else "the best found is"
+            return NoPlacementError(
+                f"none sustains {format_rate(rate)}; {most} {limited}. "
+                "Plan without a rate and explain, to see the upgrades that help."
+            )
+        return NoPlacementError(
+            f"none that sustains {format_rate(rate)} was found within "
+            f"{format_duration(self._time_limit)}, though one may exist. The best is {limited}."
         )
-    tied = [
-        f"{_sized(question, stream.sender)} and {_sized(question, name)}"
-        for name, operator in pipeline.operators.items()
-        for stream in operator.inputs
-        if stream.grouping == "local"
-    ]
-    if tied:
-        return (
-            "a 'local' reader must lie on its sender's nodes in the same proportions, and no "
-            f"placement does that for {listing(tied)} within the pins and slots. Give the reader a "
-            "multiple of its sender's replicas, or add slots on those nodes."
+
+    def _found(self) -> Found | None:
+        if self._descent and self._limits.max_nodes is None:
+            return self._descent.found
+        return self._sizing.found
+
+    def _plan(self, found: Found, seconds: float) -> Plan:
+        pipeline, network = self._question.pipeline, self._question.network
+        evaluation = evaluate(pipeline, network, found.placement)
+        is_best = self._sizing.is_proved and (
+            not self._descent or self._limits.max_nodes is not None
         )
-    return (
-        "the totals suffice, but the replicas cannot be packed onto the nodes within their slots, "
-        "pins and resources all at once. Add a node, or loosen one of them."
-    )
+        plan = Plan(
+            found.placement,
+            evaluation.mst_bps if is_best else max(self._sizing.upper, evaluation.mst_bps),
+            is_best and (not self._descent or self._descent.is_proved),
+            "optimal",
+            seconds,
+            pipeline,
+            network,
+            evaluation,
+            is_limited=replace(self._limits, current=None) != Limits(),
+        )
+        if self._best_mst is None:
+            return plan
+        return replace(plan, best_mst_bps=max(self._best_mst, plan.mst_bps))
 
+    def _at(self, share_of_the_time: float) -> float:
+        return self._began + share_of_the_time * self._time_limit
 
-def _sized(question: Question, operator: str) -> str:
-    least, most = question.counts[operator]
-    size = f"{least} to {most} replicas" if least < most else counted(least, "replica")
-    return f"{operator!r} ({size})"
+    def _seconds(self) -> float:
+        return time.perf_counter() - self._began

@@ -95,6 +95,8 @@ class Problem:
     """Each operator's group; empty without a limit on latency."""
     latency_streams: IntArray = field(default_factory=lambda: ints([]))
     """Rows of (sending operator, reading operator, whether it is local), by reader."""
+    guide: IntArray | None = None
+    """By group and node: a placement to start from, which need not be legal."""
     idle_group: int = -1
     """A group whose units each take a whole node, and so keep it unused; -1 if there is none."""
     thrifty: bool = False

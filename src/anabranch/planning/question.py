@@ -8,7 +8,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from anabranch.model.loads import Placement
+from anabranch.model.loads import Placement, replica_counts
 from anabranch.model.network import Network
 from anabranch.model.pipeline import Pipeline
 from anabranch.model.rates import rates_of
@@ -55,8 +55,11 @@ class Question:
     def by_node(self, counts: Mapping[str, int]) -> IntArray:
         return ints([counts.get(node.name, 0) for node in self.nodes])
 
-    def problem(self, counts: Counts, limits: Limits) -> Problem:
-        """A count that is still a range is relaxed to the fewest replicas with the least load."""
+    def problem(self, counts: Counts, limits: Limits, like: Placement | None = None) -> Problem:
+        """A count that is still a range is relaxed to the fewest replicas with the least load.
+
+        The search starts from a placement that resembles `like`.
+        """
         groups = groups_of(self.pipeline, counts)
         group_of = {name: index for index, group in enumerate(groups) for name in group.per_unit}
         idle = max(0, len(self.nodes) - limits.max_nodes) if limits.max_nodes is not None else 0
@@ -82,11 +85,8 @@ class Question:
         traits: list[IntArray | FloatArray] = [self.budgeting.held, least, most, ceilings]
         if limits.current is not None and limits.max_moves is not None:
             running = {name: self.by_node(limits.current.get(name, {})) for name in counts}
-            removed = sum(
-                max(0, sum(limits.current.get(name, {}).values()) - counts[name][1])
-                for name in counts
-            )
-            budgets.append(self.budgeting.moves(groups, running, limits.max_moves - removed))
+            before = replica_counts(limits.current)
+            budgets += self.budgeting.moves(groups, counts, running, before, limits.max_moves)
             traits += running.values()
         problem = Problem(
             self.layout,
@@ -99,6 +99,7 @@ class Question:
             np.array(urgency) / (max(urgency) or 1) + 1e-9,
             Budgeting.table(budgets),
             self._twins(traits),
+            guide=None if like is None else self.units(groups, like),
             idle_group=len(groups) if idle else -1,
         )
         if limits.max_latency is None:
@@ -112,6 +113,12 @@ class Question:
             max_latency=limits.max_latency * (1 + 1e-12),
             latency_groups=ints([group_of[name] for name in position]),
             latency_streams=ints(paths),
+        )
+
+    def units(self, groups: list[Group], placement: Placement) -> IntArray:
+        firsts = [next(iter(group.per_unit.items())) for group in groups]
+        return ints(
+            [self.by_node(placement.get(name, {})) // per_unit for name, per_unit in firsts]
         )
 
     def placement(self, counts: Counts, units: IntArray) -> Placement:

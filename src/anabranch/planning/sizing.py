@@ -11,35 +11,44 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from anabranch.model.loads import Placement, replica_counts
 from anabranch.model.rates import rates_of
 from anabranch.planning.climb import TOLERANCE, Climb, OutOfTimeError
 from anabranch.planning.groups import Counts, groups_of
-from anabranch.planning.problem import IntArray
 from anabranch.planning.question import Limits, Question
 
 
 @dataclass(frozen=True)
 class Found:
-    counts: Counts
-    units: IntArray
+    placement: Placement
     mst: float
+
+    @property
+    def counts(self) -> Counts:
+        return {name: (count, count) for name, count in replica_counts(self.placement).items()}
 
 
 class Sizing:
     """Its findings stay valid when a time limit or Ctrl-C ends a method early."""
 
-    def __init__(self, question: Question, limits: Limits, deadline: float) -> None:
-        self.found: Found | None = None
+    def __init__(
+        self, question: Question, limits: Limits, deadline: float, found: Found | None = None
+    ) -> None:
+        """`found` is a placement within the limits that is already known."""
+        self.found = found
         self.upper = math.inf
         self.is_proved = False
         self._question, self._limits, self._deadline = question, limits, deadline
         self._blame = dict.fromkeys(question.counts, 1e-3)
         self._target: float | None = None
+        self._like = limits.current
         self._tried: set[tuple[tuple[int, int], ...]] = set()
 
     def maximise(self) -> None:
         root = self._question.counts
-        if _is_settled(root):
+        if self._is_satisfied:
+            pass
+        elif _is_settled(root):
             climb = self._climb(root)
             try:
                 climb.maximise()
@@ -52,9 +61,11 @@ class Sizing:
             self._exhaust(root)
         self.is_proved = True
 
-    def reach(self, target: float, effort: float = math.inf) -> Found | None:
+    def reach(
+        self, target: float, effort: float = math.inf, like: Placement | None = None
+    ) -> Found | None:
         """Any placement that sustains `target`. `is_proved` then tells whether None is certain."""
-        self._target = target
+        self._target, self._like = target, like or self._like
         self.is_proved = self._exhaust(self._question.counts, effort)
         return self.found
 
@@ -73,12 +84,14 @@ class Sizing:
         if self._tried and time.perf_counter() > self._deadline:
             raise OutOfTimeError
         self._tried.add(tuple(counts.values()))
-        problem = self._question.problem(counts, self._limits)
+        problem = self._question.problem(
+            counts, self._limits, self.found.placement if self.found else self._like
+        )
         return Climb(problem, self._deadline, self.found.mst if self.found else 0.0)
 
     def _keep(self, counts: Counts, climb: Climb) -> None:
         if climb.units is not None:
-            self.found = Found(counts, climb.units, climb.best)
+            self.found = Found(self._question.placement(counts, climb.units), climb.best)
 
     def _try(self, counts: Counts, effort: float) -> bool:
         """Search one box for `effort` times the quick budget. True if that settles it."""

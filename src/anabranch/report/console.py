@@ -1,7 +1,5 @@
 """The terminal."""
 
-from collections.abc import Mapping
-
 from rich.console import Console
 from rich.table import Table
 
@@ -33,8 +31,3 @@ def show_table(console: Console, table: Table) -> None:
         console.print(table)
     console.file.write("".join(line.rstrip() + "\n" for line in captured.get().splitlines()))
     console.file.flush()
-
-
-def spread(nodes: Mapping[str, int]) -> str:
-    """`edge-1 x2, cloud`."""
-    return ", ".join(node if count == 1 else f"{node} x{count}" for node, count in nodes.items())

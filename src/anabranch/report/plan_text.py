@@ -1,24 +1,28 @@
-"""A plan for people: the rate, the places, and what sets the limit."""
+"""Plans for people: the rate, the places, what sets the limit, and what would change it."""
 
 import math
+from collections import Counter
+from collections.abc import Mapping
 
 from rich.console import Console
 
-from anabranch.model.errors import counted
+from anabranch.model.errors import counted, listing, spread
+from anabranch.model.explanation import Explanation
 from anabranch.model.loads import Load
+from anabranch.model.measures import Move
 from anabranch.model.plan import Plan
 from anabranch.model.units import format_duration, format_rate
-from anabranch.report.console import plain_table, say, show_table, spread
+from anabranch.report.console import plain_table, say, show_table
+
+_ROWS = 20
 
 
 def show_plan(console: Console, plan: Plan) -> None:
     rate = "any rate" if math.isinf(plan.mst_bps) else format_rate(plan.mst_bps)
     nodes = counted(plan.nodes_used, "node")
     say(console, f"{plan.pipeline.name} sustains {rate} of input on {nodes}.", "bold")
-    say(console, _standing(plan))
-    if len(plan.source_bps) > 1 and plan.bottleneck:
-        rates = ", ".join(f"{name} {format_rate(bps)}" for name, bps in plan.source_bps.items())
-        say(console, f"By source: {rates}.")
+    for line in filter(None, [_standing(plan), _headroom(plan), _sources(plan), _latency(plan)]):
+        say(console, line)
     say(console)
     table = plain_table("operator", "replicas", "nodes", numbers=("replicas",))
     for operator, counts in plan.placement.items():
@@ -29,27 +33,159 @@ def show_plan(console: Console, plan: Plan) -> None:
         _show_limit(console, plan, plan.bottleneck)
     else:
         say(console, "Nothing sets a limit: no limited link is in use, and no capacity is stated.")
+    if plan.moves is not None:
+        _show_moves(console, plan.moves)
 
 
-def _standing(plan: Plan) -> str:
-    seconds = format_duration(plan.solve_seconds)
+def _standing(plan: Plan) -> str | None:
+    seconds, bound = format_duration(plan.solve_seconds), format_rate(plan.upper_bound_bps)
+    if plan.strategy not in ("optimal", "cp"):
+        if plan.optimal:
+            return "No placement sustains more."
+        return (
+            None
+            if math.isinf(plan.upper_bound_bps)
+            else f"The best placement sustains up to {bound}."
+        )
+    if plan.rate_bps and plan.best_mst_bps is not None:
+        asked, best = format_rate(plan.rate_bps), format_rate(plan.best_mst_bps)
+        more = (
+            f" More nodes raise the rate to {best}."
+            if plan.best_mst_bps > plan.mst_bps * 1.0001
+            else ""
+        )
+        if plan.optimal:
+            return f"No fewer nodes sustain {asked} (proved in {seconds}).{more}"
+        return f"This is the best found for {asked} in {seconds}; it is not proved.{more}"
+    within = " within the limits" if plan.is_limited else ""
     if plan.optimal:
-        return f"No placement sustains more (proved in {seconds})."
+        return f"No placement{within} sustains more (proved in {seconds})."
     if math.isinf(plan.upper_bound_bps):
         return f"This is the best found in {seconds}; a better placement may exist."
     gap = plan.upper_bound_bps / plan.mst_bps - 1
-    bound = format_rate(plan.upper_bound_bps)
-    return f"This is the best found in {seconds}; none sustains more than {bound} (+{gap:.1%})."
+    ceiling = f"none{within} sustains more than {bound} (+{gap:.1%})"
+    return f"This is the best found in {seconds}; {ceiling}."
+
+
+def _headroom(plan: Plan) -> str | None:
+    if not plan.rate_bps or plan.headroom is None or math.isinf(plan.headroom):
+        return None
+    asked = format_rate(plan.rate_bps)
+    if plan.headroom < 1 - 1e-9:
+        return f"It cannot keep up with {asked}: that is {1 - plan.headroom:.0%} short."
+    return f"At {asked} the input can still grow by {max(0, plan.headroom - 1):.0%}."
+
+
+def _sources(plan: Plan) -> str | None:
+    if len(plan.source_bps) == 1 or not plan.bottleneck:
+        return None
+    rates = ", ".join(f"{name} {format_rate(bps)}" for name, bps in plan.source_bps.items())
+    return f"By source: {rates}."
+
+
+def _latency(plan: Plan) -> str | None:
+    seconds = plan.latency_seconds
+    return f"The longest path has {format_duration(seconds)} of link latency." if seconds else None
 
 
 def _show_limit(console: Console, plan: Plan, limit: Load) -> None:
+    streams = sorted(limit.streams.items(), key=lambda item: -item[1])
+    if limit.kind == "no route":
+        needing = listing(f"{sender} -> {reader}" for (sender, reader), _ in streams)
+        say(console, f"The limit is {limit.describe()}, which {needing} would need.")
+        return
     if limit.kind == "replica":
         say(console, f"The limit is {limit.describe()}, which is then busy all the time.")
     else:
         say(console, f"The limit is {limit.describe()} ({format_rate(limit.capacity)}), filled by:")
-    for (sender, reader), bits in sorted(limit.streams.items(), key=lambda item: -item[1]):
+    for (sender, reader), bits in streams:
         rate = format_rate(bits * plan.mst_bps)
         say(console, f"  {bits / limit.per_input:4.0%}  {sender} -> {reader}, {rate}")
-    if len(plan.evaluation.loads) > 1 and plan.mst_bps:
-        after = plan.evaluation.loads[1]
-        say(console, f"Next is {after.describe()}, {plan.mst_bps / after.mst_bps:.0%} full.")
+    for after in plan.evaluation.loads[1:2]:
+        say(console, f"Next is {after.describe()}, {after.utilisation(plan.mst_bps):.0%} full.")
+
+
+def _show_moves(console: Console, moves: tuple[Move, ...]) -> None:
+    say(console)
+    say(console, f"{counted(len(moves), 'move')} from the current placement{':' if moves else '.'}")
+    for move, count in Counter(moves).items():
+        way = f"{move.source} -> {move.target}"
+        if not (move.source and move.target):
+            way = f"add on {move.target}" if move.target else f"remove from {move.source}"
+        say(console, f"  {move.operator}: {way}{f' x{count}' if count > 1 else ''}")
+
+
+def show_check(console: Console, plan: Plan) -> None:
+    show_plan(console, plan)
+    loads, rate = plan.evaluation.loads, plan.rate_bps or plan.mst_bps
+    if not loads or not rate:
+        return
+    numbers = ("full", "load", "capacity", *(["exceeding"] if plan.rate_bps else []))
+    table = plain_table(f"at {format_rate(rate)}", *numbers, numbers=numbers)
+    shown = max(_ROWS, sum(load.utilisation(rate) > 1 for load in loads))
+    for load in loads[:shown]:
+        rates = [load.per_input * rate, load.capacity, load.exceeding_bps(rate)][: len(numbers) - 1]
+        cells = [format_rate(bps) if bps and load.kind != "replica" else "" for bps in rates]
+        full = f"{load.utilisation(rate):.0%}" if load.capacity else ""
+        table.add_row(load.describe().removeprefix("the "), full, *cells)
+    say(console)
+    show_table(console, table)
+    if len(loads) > shown:
+        say(console, f"{len(loads) - shown:,} more are less full; --json lists them all.")
+    if plan.exceeding_bps is not None:
+        say(console, f"The links are exceeded by {format_rate(plan.exceeding_bps)} in total.")
+
+
+def show_comparison(console: Console, plans: Mapping[str, Plan]) -> None:
+    best = max((plan.mst_bps for plan in plans.values()), default=0)
+    numbers = ("sustains", "of the best", "nodes", "between nodes", "time")
+    table = plain_table("strategy", *numbers, "", numbers=numbers)
+    for name, plan in plans.items():
+        table.add_row(
+            name,
+            format_rate(plan.mst_bps),
+            f"{1 if plan.mst_bps == best else plan.mst_bps / best:.0%}",
+            str(plan.nodes_used),
+            format_rate(plan.traffic_bps),
+            format_duration(plan.solve_seconds),
+            "proved best" if plan.optimal else "",
+        )
+    show_table(console, table)
+    say(console, "The traffic between nodes is at each strategy's own rate.", "dim")
+
+
+def show_explanation(console: Console, explanation: Explanation) -> None:
+    base = explanation.mst_bps
+    say(console)
+    if explanation.upgrades:
+        table = plain_table("upgrade", "sustains", "change", numbers=("sustains", "change"))
+        for upgrade in explanation.upgrades:
+            table.add_row(upgrade.description, *_outcome(upgrade.mst_bps, upgrade.optimal, base))
+        show_table(console, table)
+        say(console)
+    elif not math.isinf(base):
+        say(
+            console,
+            "No single upgrade was found that raises the rate: several limits bind at once.\n",
+        )
+    harmless = [loss.node for loss in explanation.node_losses if loss.mst_bps >= base * (1 - 1e-6)]
+    harmful = [loss for loss in explanation.node_losses if loss.mst_bps < base * (1 - 1e-6)]
+    if harmful:
+        table = plain_table("without", "sustains", "change", "", numbers=("sustains", "change"))
+        for loss in harmful[:_ROWS]:
+            outcome = (
+                _outcome(loss.mst_bps, loss.optimal, base) if loss.mst_bps else ("nothing", "")
+            )
+            table.add_row(loss.node, *outcome, (loss.reason or "").split(". ")[0])
+        show_table(console, table)
+    if len(harmful) > _ROWS:
+        say(console, f"{len(harmful) - _ROWS:,} more cost less; --json lists them all.")
+    if harmless:
+        say(console, f"Losing any one of these costs nothing: {listing(harmless)}.")
+    if explanation.untried:
+        say(console, f"The time limit left {counted(explanation.untried, 'change')} untried.")
+
+
+def _outcome(mst_bps: float, is_proved: bool, base: float) -> tuple[str, str]:
+    rate = ("" if is_proved else "at least ") + format_rate(mst_bps)
+    return rate, "" if math.isinf(mst_bps) or math.isinf(base) else f"{mst_bps / base - 1:+.1%}"

@@ -9,8 +9,8 @@ from rich.text import Text
 
 from anabranch.formats.fields import FORMAT
 from anabranch.formats.plan_file import plan_data
-from anabranch.model.errors import counted
-from anabranch.report.console import plain_table, say, show_table, spread
+from anabranch.model.errors import counted, spread
+from anabranch.report.console import plain_table, say, show_table
 from anabranch.report.plan_text import show_plan
 from anabranch.runtime.progress import RunStatus
 

@@ -9,7 +9,7 @@ from anabranch.flow.figures import pipeline_of
 from anabranch.flow.loading import load_flow
 from anabranch.flow.stages import stages_of
 from anabranch.formats.text import PathLike
-from anabranch.model.errors import InputError
+from anabranch.model.errors import InputError, expect_loaded
 from anabranch.model.network import Network
 from anabranch.model.pipeline import Pipeline
 from anabranch.runtime import deployment as deployments
@@ -45,9 +45,8 @@ def run(
     if network is not None and slots is not None:
         raise InputError("the network gives each node's slots, so 'slots' cannot go with it.")
     for given, kind in ((network, Network), (pipeline, Pipeline)):
-        if given is not None and not isinstance(given, kind):
-            name = kind.__name__.lower()
-            raise InputError(f"{given!r:.60} is not a {name}. Load it with load_{name}(...).")
+        if given is not None:
+            expect_loaded(given, kind)
     built = flow if isinstance(flow, Flow) else _load(flow, args)
     stages = stages_of(built)
     model = pipeline_of(built.name, stages, pipeline)

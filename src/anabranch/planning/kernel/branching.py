@@ -4,6 +4,8 @@ Until the first restart it builds on the best placement so far, which settles mo
 dive. After that it takes turns between two ways of going straight to where the failures are.
 """
 
+import cython
+
 from anabranch.planning.kernel.bounds import Bounds
 from anabranch.planning.kernel.traffic import Traffic
 from anabranch.planning.problem import Problem
@@ -25,6 +27,10 @@ class Branching:
         self.bump = 1.0
         self.slack = memory.ints(self.bounds.groups)
         self.stale = memory.ints(self.bounds.groups)
+        if problem.guide is not None:
+            cells, nodes = memory.ints_of(problem.guide), self.bounds.nodes
+            for cell in range(cython.cast(cython.int, problem.guide.size)):
+                self.guide[cell // nodes * self.bounds.regions + 2 * (cell % nodes)] = cells[cell]
 
     def notice(self, variable: int) -> None:
         count = self.bounds.low[variable]

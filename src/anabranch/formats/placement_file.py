@@ -1,0 +1,83 @@
+"""A placement that the user has: a saved plan, or just `operator: {node: count}`."""
+
+from collections import Counter
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from anabranch.formats.document import open_document
+from anabranch.formats.fields import Field
+from anabranch.formats.text import PathLike
+from anabranch.model.errors import counted, suggest
+from anabranch.model.loads import Placement
+from anabranch.model.pipeline import MAX_REPLICAS
+from anabranch.model.plan import Plan
+from anabranch.model.rules import Allowance
+
+PlacementSource = Plan | PathLike | Mapping[str, Any]
+
+
+def load_running(source: PlacementSource, operators: Collection[str]) -> Placement:
+    """A placement from before a change: its nodes may be gone, and operators may be missing."""
+    entries = _operators(_open(source), operators)
+    return {name: _counts(entry, None) for name, entry in entries.items()}
+
+
+def load_complete(
+    source: PlacementSource, allowed: Mapping[str, Allowance], nodes: Collection[str]
+) -> Placement:
+    """A placement of every operator, in its stated size, on known nodes."""
+    top = _open(source)
+    entries = _operators(top, allowed)
+    placement = {}
+    for name, allowance in allowed.items():
+        if name not in entries:
+            raise top.error(
+                f"the operator {name!r} is missing. Add it, as in '{name}: {{node: 1}}'."
+            )
+        placement[name] = _counts(entries[name], nodes)
+        least, most, total = allowance.least, allowance.most, sum(placement[name].values())
+        if not least <= total <= most:
+            stated = f"{least} to {most}" if least < most else least
+            raise entries[name].error(
+                f"it has {counted(total, 'replica')} here and {stated} in the pipeline. "
+                "Make the two agree."
+            )
+    return placement
+
+
+def _open(source: PlacementSource) -> Field:
+    document = open_document(source.placement if isinstance(source, Plan) else source, "plan")
+    inner = document.entries().get("placement")
+    # An operator may itself be called `placement`; its values are then plain counts.
+    if inner and inner.is_mapping and not all(_is_count(f) for f in inner.entries().values()):
+        document.check_format()
+        return inner
+    return document
+
+
+def _is_count(field: Field) -> bool:
+    return not field.is_mapping and not field.is_list and field.text().isdigit()
+
+
+def _operators(top: Field, known: Collection[str]) -> dict[str, Field]:
+    entries = top.entries()
+    for name, entry in entries.items():
+        if name not in known:
+            raise entry.error(f"the pipeline has no operator {name!r}. {suggest(name, known)}")
+    return entries
+
+
+def _counts(entry: Field, nodes: Collection[str] | None) -> dict[str, int]:
+    """From counts by node, or from a list with a node for each replica."""
+    if entry.is_mapping:
+        places = [
+            (node, field, field.whole(0, MAX_REPLICAS)) for node, field in entry.entries().items()
+        ]
+    else:
+        places = [(field.name(), field, 1) for field in entry.items()]
+    counts: Counter[str] = Counter()
+    for node, field, count in places:
+        if nodes is not None and node not in nodes:
+            raise field.error(f"unknown node {node!r}. {suggest(node, nodes)}")
+        counts[node] += count
+    return dict(+counts)

@@ -1,0 +1,41 @@
+"""What would raise a pipeline's MST, and what would lower it."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+UpgradeKind = Literal["link", "default_bandwidth", "uplink", "downlink", "slot", "replicas"]
+
+
+@dataclass(frozen=True)
+class Upgrade:
+    kind: UpgradeKind
+    names: tuple[str, ...]
+    """The link's two ends, the node or the operator."""
+    description: str
+    mst_bps: float
+    """After this one change and planning again."""
+    optimal: bool
+
+
+@dataclass(frozen=True)
+class NodeLoss:
+    node: str
+    mst_bps: float
+    """After planning again without the node; 0 if no placement is left."""
+    optimal: bool
+    reason: str | None = None
+    """Why no placement is left."""
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """What `explain` returns."""
+
+    mst_bps: float
+    """With nothing changed."""
+    upgrades: tuple[Upgrade, ...]
+    """The few single changes that raise the MST most, the best first."""
+    node_losses: tuple[NodeLoss, ...]
+    """The worst first."""
+    untried: int
+    """How many upgrades and losses the time limit left no room for."""

@@ -1,0 +1,86 @@
+"""Why a search that ran to its end found no placement."""
+
+import contextlib
+import math
+from dataclasses import replace
+
+from anabranch.model.errors import counted, listing
+from anabranch.model.loads import evaluate
+from anabranch.model.units import format_duration
+from anabranch.planning.climb import OutOfTimeError
+from anabranch.planning.descent import Descent, Limit
+from anabranch.planning.question import Limits, Question
+from anabranch.planning.sizing import Sizing
+
+_EFFORT = 200
+
+
+def why_none(question: Question, limits: Limits, deadline: float) -> str:
+    """Lift one demand after another, and blame the first whose lifting lets a placement exist."""
+    if limits.max_moves is not None:
+        unlimited = replace(limits, max_moves=None)
+        if least := _least(question, unlimited, "max_moves", deadline):
+            hint = "" if least.is_proved else "at most "
+            return (
+                f"none lies within {counted(limits.max_moves, 'move')} of the current one; the "
+                f"nearest takes {hint}{least.value}. Replicas of a lost node count as moves too."
+            )
+    if limits.max_latency is not None and (
+        least := _least(question, Limits(), "max_latency", deadline)
+    ):
+        return (
+            f"none keeps every path within {format_duration(limits.max_latency)} of link latency; "
+            f"the least {'possible' if least.is_proved else 'found'} is "
+            f"{format_duration(least.value)}."
+        )
+    return _missing_route(question) or why_unpackable(question)
+
+
+def _least(question: Question, limits: Limits, limit: Limit, deadline: float) -> Descent | None:
+    found = Sizing(question, limits, math.inf).reach(0, _EFFORT)
+    if not found:
+        return None
+    descent = Descent(question, limits, limit, found)
+    with contextlib.suppress(OutOfTimeError):
+        descent.run(0, deadline, _EFFORT)
+    return descent
+
+
+def _missing_route(question: Question) -> str | None:
+    connected = replace(question.network, default_bps=math.inf)
+    relaxed = Question(question.pipeline, connected, question.allowances)
+    found = Sizing(relaxed, Limits(), math.inf).reach(0, _EFFORT)
+    loads = evaluate(question.pipeline, question.network, found.placement).loads if found else []
+    if not loads or loads[0].kind != "no route":
+        return None
+    (sender, reader), (here, there) = next(iter(loads[0].streams)), loads[0].names
+    return (
+        "every placement needs a route that the network lacks; for example, "
+        f"{sender!r} on {here} cannot reach {reader!r} on {there}. "
+        "Add links, or a default_bandwidth."
+    )
+
+
+def why_unpackable(question: Question) -> str:
+    tied = [
+        f"{_sized(question, stream.sender)} and {_sized(question, name)}"
+        for name, operator in question.pipeline.operators.items()
+        for stream in operator.inputs
+        if stream.grouping == "local"
+    ]
+    if tied:
+        return (
+            "a 'local' reader must lie on its sender's nodes in the same proportions, and no "
+            f"placement does that for {listing(tied)} within the pins and slots. Give the reader a "
+            "multiple of its sender's replicas, or add slots on those nodes."
+        )
+    return (
+        "the totals suffice, but the replicas cannot be packed onto the nodes within their slots, "
+        "pins and resources all at once. Add a node, or loosen one of them."
+    )
+
+
+def _sized(question: Question, operator: str) -> str:
+    least, most = question.counts[operator]
+    size = f"{least} to {most} replicas" if least < most else counted(least, "replica")
+    return f"{operator!r} ({size})"

@@ -1,0 +1,211 @@
+"""Solving again with one thing changed: the upgrades that help most, and each node's loss."""
+
+import contextlib
+import math
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+
+from anabranch.model.errors import NoPlacementError
+from anabranch.model.explanation import Explanation, NodeLoss, Upgrade, UpgradeKind
+from anabranch.model.network import Network, Node
+from anabranch.model.pipeline import Pipeline
+from anabranch.model.plan import Plan
+from anabranch.model.rules import allowances
+from anabranch.model.units import format_rate
+from anabranch.planning.climb import OutOfTimeError
+from anabranch.planning.optimal import NotInTimeError, Optimal, pose
+from anabranch.planning.question import Limits
+from anabranch.planning.sizing import Found, Sizing
+
+_UPGRADES_SHOWN = 5
+
+Model = tuple[Pipeline, Network]
+
+
+@dataclass(frozen=True)
+class _Change:
+    kind: UpgradeKind
+    names: tuple[str, ...]
+    description: str
+    apply: Callable[[], Model]
+
+
+def explain(base: Plan, limits: Limits, time_limit: float) -> Explanation:
+    """Losses get up to half of the time, and upgrades the rest."""
+    began = time.perf_counter()
+    losses = _losses(base, limits, began + time_limit / 2)
+    upgrades, untried = _upgrades(base, limits, began + time_limit)
+    return Explanation(
+        base.mst_bps,
+        tuple(sorted(upgrades, key=lambda upgrade: -upgrade.mst_bps)[:_UPGRADES_SHOWN]),
+        tuple(sorted(losses, key=lambda loss: loss.mst_bps)),
+        untried + len(base.network.nodes) - len(losses),
+    )
+
+
+def _time_for_one(deadline: float, left: int, base: Plan) -> float:
+    """Most questions need far less than an even share, so each may take several."""
+    remaining = deadline - time.perf_counter()
+    return min(remaining, max(4 * remaining / left, min(2 * base.solve_seconds, remaining / 4)))
+
+
+def _losses(base: Plan, limits: Limits, deadline: float) -> list[NodeLoss]:
+    network = base.network
+    used = {node for nodes in base.placement.values() for node in nodes}
+    size = len(network.nodes)
+    # Where no traffic passes through a third node, losing an unused one changes nothing.
+    is_direct = network.bandwidths.count(0) in (size, size * size)
+    labels = {operator.on_each for operator in base.pipeline.operators.values()}
+    losses = [
+        NodeLoss(node.name, base.mst_bps, base.optimal)
+        for node in network.nodes
+        if is_direct and node.name not in used and not node.labels & labels
+    ]
+    settled = {loss.node for loss in losses}
+    pending = sorted(
+        (n.name for n in network.nodes if n.name not in settled), key=lambda n: n not in used
+    )
+    for index, node in enumerate(pending):
+        if (seconds := _time_for_one(deadline, len(pending) - index, base)) <= 0:
+            break
+        try:
+            search = Optimal(base.pipeline, _without(base, node), limits, seconds)
+            plan = search.plan(with_ties_broken=False)
+            losses.append(NodeLoss(node, plan.mst_bps, plan.optimal))
+        except NoPlacementError as error:
+            losses.append(NodeLoss(node, 0.0, not isinstance(error, NotInTimeError), str(error)))
+    return losses
+
+
+def _without(base: Plan, name: str) -> Network:
+    """The node keeps its name, so that a pin to it is a shortage and not a typo.
+
+    An `on_each` operator goes on with one replica fewer, unless this was its last node.
+    """
+    network = base.network
+    lost, size = network.index[name], len(network.nodes)
+    elsewhere = {label for node in network.nodes if node.name != name for label in node.labels}
+    bandwidths = network.bandwidths[:]
+    for other in range(size):
+        bandwidths[lost * size + other] = bandwidths[other * size + lost] = 0
+    gone = Node(name, slots=0, labels=network.nodes[lost].labels - elsewhere)
+    return replace(_with_node(network, lost, gone), bandwidths=bandwidths)
+
+
+def _upgrades(base: Plan, limits: Limits, deadline: float) -> tuple[list[Upgrade], int]:
+    if base.mst_bps == math.inf:
+        return [], 0
+    total = _count_changes(base)
+    upgrades: list[Upgrade] = []
+    for index, change in enumerate(_changes(base)):
+        if (seconds := _time_for_one(deadline, max(1, total - index), base)) <= 0:
+            return upgrades, max(1, total - index)
+        with contextlib.suppress(NoPlacementError):
+            question = pose(*change.apply(), limits.max_latency is not None)
+            # Only the rate of this placement matters: it is the floor, and where the search starts.
+            floor = Found(base.placement, base.mst_bps * (1 + 1e-6))
+            sizing = Sizing(question, limits, time.perf_counter() + seconds, floor)
+            with contextlib.suppress(OutOfTimeError):
+                sizing.maximise()
+            if sizing.found and sizing.found is not floor:
+                gained = (sizing.found.mst, sizing.is_proved)
+                upgrades.append(Upgrade(change.kind, change.names, change.description, *gained))
+    return upgrades, 0
+
+
+def _count_changes(base: Plan) -> int:
+    size, bandwidths = len(base.network.nodes), base.network.bandwidths
+    links = sum(
+        0 < bandwidths[a * size + b] < math.inf
+        and (a < b or bandwidths[a * size + b] != bandwidths[b * size + a])
+        for a in range(size)
+        for b in range(size)
+    )
+    return links + sum(1 for _ in _other_changes(base))
+
+
+def _changes(base: Plan) -> Iterator[_Change]:
+    """The likeliest first, in case time runs out: what is nearly full, and what lies around it."""
+    network, size = base.network, len(base.network.nodes)
+    fullness: dict[tuple[str, ...], float] = {}
+    for load in reversed(base.evaluation.loads):
+        for key in (load.names, *((name,) for name in (*load.names, *sum(load.streams, ())))):
+            fullness[key] = base.mst_bps / load.mst_bps
+    done: set[tuple[int, int]] = set()
+
+    def links(pairs: Iterator[tuple[int, int]]) -> Iterator[_Change]:
+        for sender, receiver in pairs:
+            bandwidth = network.bandwidths[sender * size + receiver]
+            if 0 < bandwidth < math.inf and (sender, receiver) not in done:
+                both = bandwidth == network.bandwidths[receiver * size + sender]
+                directions = [(sender, receiver), (receiver, sender)][: 1 + both]
+                done.update(directions)
+                names = network.nodes[sender].name, network.nodes[receiver].name
+                link = f"the link {names[0]} {'<->' if both else '->'} {names[1]}"
+                yield _Change(
+                    "link", names, _doubled(link, bandwidth), partial(_widen, base, directions)
+                )
+
+    full = [load.names for load in base.evaluation.loads[:20] if load.kind == "link"]
+    likeliest = [
+        *links((network.index[a], network.index[b]) for a, b in full),
+        *_other_changes(base),
+    ]
+    yield from sorted(likeliest, key=lambda change: -fullness.get(change.names, not change.names))
+    order = sorted(range(size), key=lambda node: -fullness.get((network.nodes[node].name,), 0))
+    yield from links((sender, receiver) for sender in order for receiver in order)
+
+
+def _other_changes(base: Plan) -> Iterator[_Change]:
+    pipeline, network = base.pipeline, base.network
+
+    def on_node(index: int, changed: Node) -> Callable[[], Model]:
+        return lambda: (pipeline, _with_node(network, index, changed))
+
+    if 0 < network.default_bps < math.inf:
+        wider = replace(network, default_bps=2 * network.default_bps)
+        description = _doubled("default_bandwidth", network.default_bps)
+        yield _Change("default_bandwidth", (), description, lambda: (pipeline, wider))
+    for index, node in enumerate(network.nodes):
+        if node.uplink_bps < math.inf:
+            description = _doubled(f"the uplink of {node.name}", node.uplink_bps)
+            changed = replace(node, uplink_bps=2 * node.uplink_bps)
+            yield _Change("uplink", (node.name,), description, on_node(index, changed))
+        if node.downlink_bps < math.inf:
+            description = _doubled(f"the downlink of {node.name}", node.downlink_bps)
+            changed = replace(node, downlink_bps=2 * node.downlink_bps)
+            yield _Change("downlink", (node.name,), description, on_node(index, changed))
+        if node.slots:
+            description = f"give {node.name} one more slot, {node.slots + 1} in all"
+            changed = replace(node, slots=node.slots + 1)
+            yield _Change("slot", (node.name,), description, on_node(index, changed))
+    for name, allowed in allowances(pipeline, network).items():
+        if not allowed.exact:
+            description = f"give {name} one more replica, {allowed.most + 1} in all"
+            yield _Change(
+                "replicas", (name,), description, partial(_resize, base, name, allowed.most + 1)
+            )
+
+
+def _doubled(what: str, bps: float) -> str:
+    return f"double {what} to {format_rate(2 * bps)}"
+
+
+def _widen(base: Plan, directions: list[tuple[int, int]]) -> Model:
+    bandwidths = base.network.bandwidths[:]
+    for sender, receiver in directions:
+        bandwidths[sender * len(base.network.nodes) + receiver] *= 2
+    return base.pipeline, replace(base.network, bandwidths=bandwidths)
+
+
+def _resize(base: Plan, name: str, count: int) -> Model:
+    resized = replace(base.pipeline.operators[name], replicas=(count, count))
+    return replace(
+        base.pipeline, operators={**base.pipeline.operators, name: resized}
+    ), base.network
+
+
+def _with_node(network: Network, index: int, node: Node) -> Network:
+    return replace(network, nodes=(*network.nodes[:index], node, *network.nodes[index + 1 :]))
