@@ -2,8 +2,7 @@
 
 import argparse
 import json
-import signal
-import subprocess
+import runpy
 import sys
 import sysconfig
 import tempfile
@@ -16,6 +15,16 @@ HERE = Path(__file__).parent
 def standard_library():
     folder = Path(sysconfig.get_path("stdlib"))
     return sorted(folder.glob("*.py"))
+
+
+def anabranch(*arguments):
+    """Run the command in this process, so that it alone answers Ctrl-C."""
+    sys.argv = ["anabranch", *map(str, arguments)]
+    try:
+        runpy.run_module("anabranch", run_name="__main__")
+    except SystemExit as end:
+        if end.code:
+            raise
 
 
 def main():
@@ -34,15 +43,10 @@ def main():
     )
     with tempfile.TemporaryDirectory() as scratch:
         output = options.output or Path(scratch, "counts.jsonl")
-        command = [sys.executable, "-m", "anabranch", "run", HERE / "demo_flow.py"]
-        command += ["--network", HERE / "edge.yaml", "--period", f"{options.seconds / 25:g}s"]
-        command += ["--", output, str(options.seconds), *files]
-        with subprocess.Popen(command) as run:
-            # The terminal sends Ctrl-C to the run as well, which drains and then reports.
-            signal.signal(signal.SIGINT, signal.SIG_IGN)
-            signal.signal(signal.SIGTERM, lambda number, _: run.send_signal(number))
-        if run.returncode:
-            sys.exit(run.returncode)
+        anabranch(
+            *["run", HERE / "demo_flow.py", "--network", HERE / "edge.yaml"],
+            *["--period", f"{options.seconds / 25:g}s", "--", output, options.seconds, *files],
+        )
         with output.open(encoding="utf-8") as lines:
             counts = Counter(dict(map(json.loads, lines)))
     print(f"\nTop words of {counts.total():,}:")

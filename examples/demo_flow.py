@@ -18,7 +18,7 @@ WORD = re.compile(r"[^\W\d_]{2,}")
 output, seconds, *files = sys.argv[1:]
 phase_seconds = float(seconds) / len(LOADS)
 lines = sum(len(Path(file).read_bytes().splitlines()) for file in files)
-lines_per_second = max(lines, 1) / (sum(LOADS) * phase_seconds)
+lines_per_second = max(lines / (sum(LOADS) * phase_seconds), 5)  # A few lines just end sooner.
 
 trace = [(phase * phase_seconds, load * lines_per_second) for phase, load in enumerate(LOADS)]
 trace.append((2 * float(seconds), 0))  # The text runs out before the trace does.

@@ -11,7 +11,7 @@ from anabranch.connectors.paced import PacedReader
 from anabranch.flow.ports import Context
 from anabranch.formats.trace_file import load_trace
 
-ALONE = Context("here", 0, 1)
+ALONE = Context(0, ["here"])
 
 
 def read_all(source, context=ALONE):
@@ -39,10 +39,12 @@ def test_lines_survive_any_encoding_and_chunk_boundary(folder, encoding, end):
 def test_replicas_share_the_lines_unless_each_has_its_own_file(folder):
     for name in ("a", "b"):
         Path(name).write_text("".join(f"{name}{number}\n" for number in range(30_000)))
-    shares = [read_all(Lines(["a", "b"]), Context("a", index, 3)) for index in range(3)]
+    shares = [read_all(Lines(["a", "b"]), Context(index, "aab")) for index in range(3)]
     assert [len(share) for share in shares] == [20_000] * 3
     assert len({line for share in shares for line in share}) == 60_000
-    assert read_all(Lines("{node}"), Context("b", 1, 3)) == Path("b").read_text().split()
+    by_node = [read_all(Lines("{node}"), Context(index, "aab")) for index in range(3)]
+    assert sorted(by_node[0] + by_node[1]) == sorted(Path("a").read_text().split())
+    assert by_node[2] == Path("b").read_text().split()
 
 
 def test_a_bad_byte_is_located_or_replaced_on_request(folder):
@@ -100,9 +102,32 @@ def test_a_sink_replaces_its_file_only_at_the_commit(folder):
 
 
 def test_several_replicas_of_a_sink_write_several_files(folder):
-    write_all(Lines("out.txt"), ["x"], Context("edge", 1, 2))
-    write_all(Lines("{node}.txt"), ["x"], Context("edge", 1, 2))
-    assert sorted(path.name for path in folder.iterdir()) == ["edge.txt", "out-1.txt"]
+    for pattern in ("out.txt", "{node}.txt", "part{index}", os.devnull):
+        for index in (1, 2):
+            write_all(Lines(pattern), ["x"], Context(index, "aab"))
+    names = ["a-1.txt", "b.txt", "out-1.txt", "out-2.txt", "part1", "part2"]
+    assert sorted(path.name for path in folder.iterdir()) == names
+
+
+def test_replicas_of_a_sink_share_a_pipe(folder):
+    os.mkfifo("pipe")
+    with os.fdopen(os.open("pipe", os.O_RDONLY | os.O_NONBLOCK)) as pipe:
+        for index in range(2):
+            write_all(Lines("pipe"), [index], Context(index, "aa"))
+        assert pipe.read() == "0\n1\n"
+
+
+def test_an_empty_list_of_files_is_refused():
+    with pytest.raises(InputError, match="the list of files is empty"):
+        Lines([])
+
+
+def test_pacing_ends_with_its_source_even_while_nothing_is_due(folder):
+    Path("in").write_text("x\n" * 5)
+    times = iter([0, 0, 1, 2])
+    trace = load_trace([(0, 5), (1, 0), (99, 0)])
+    reader = PacedReader(Lines("in").reader(ALONE), trace, ALONE, times.__next__)
+    assert [reader.read(9) for _ in range(3)] == [[], ["x"] * 5, None]
 
 
 def test_pacing_follows_the_trace_and_keeps_what_falls_behind(folder):

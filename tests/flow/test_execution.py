@@ -13,7 +13,7 @@ FILE = connectors.Lines("any.txt")
 def execution_of(build):
     flow = Flow("test")
     build(flow.source("in", FILE).map("first", lambda record: record)).sink("out", FILE)
-    return Execution(stages_of(flow)["first"], Context("here", 0, 1))
+    return Execution(stages_of(flow)["first"], Context(0, ["here"]))
 
 
 def fail_on_3(record):

@@ -54,10 +54,9 @@ def largest_window(seconds_per_record, record_bytes):
                 SENDER, Data(range(send.message.records), send.message.records * record_bytes)
             )
         largest = max(largest, inbox.backlog)
-        now += seconds_per_record * sum(
-            map(len, inbox.take(max(1, int(0.02 / seconds_per_record))))
-        )
-        sends = inbox.release(now)
+        count = sum(map(len, inbox.peek(max(1, int(0.02 / seconds_per_record)))))
+        now += seconds_per_record * count
+        sends = inbox.consume(count, now)
     return largest
 
 

@@ -6,9 +6,17 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
-from support.commands import anabranch, json_of, read_numbers, write_flow, write_json, write_numbers
+from support.commands import (
+    Background,
+    anabranch,
+    json_of,
+    read_numbers,
+    write_flow,
+    write_json,
+    write_numbers,
+)
 
-from anabranch import Flow, connectors, run
+from anabranch import Flow, InputError, connectors, run
 
 pytestmark = pytest.mark.usefixtures("folder")
 
@@ -184,3 +192,56 @@ def test_a_sink_that_finishes_early_is_not_committed_if_the_run_fails_later():
     """)
     assert anabranch("run", flow).returncode == 1
     assert not list(Path().glob("early*"))
+
+
+def test_a_sink_on_redirected_standard_output_loses_nothing():
+    write_numbers(1000)
+    flow = write_flow(
+        'flow.source("r", connectors.Lines("in.txt")).sink("w", connectors.Lines("/dev/stdout"))'
+    )
+    with Background("run", flow) as command:
+        assert command.process.wait() == 0
+    assert command.stdout.startswith(Path("in.txt").read_text() + "Finished")
+
+
+def test_a_flow_file_behaves_like_a_script():
+    Path("sub").mkdir()
+    write_numbers(100, "sub/in.txt")
+    Path("statistics.py").write_text("ORIGIN = 'neighbour'\n")
+    flow = write_flow("""
+        import multiprocessing, statistics
+        os.chdir("sub")
+        log = open("log", "w")
+        log.write("header\\n")
+
+        def stop_a_child(line):
+            context = multiprocessing.get_context("fork")
+            running = context.Event()
+            child = context.Process(target=lambda: running.set() or time.sleep(3600))
+            child.start()
+            running.wait()
+            child.terminate()
+            child.join()
+            log.write(f"{statistics.ORIGIN}\\n")
+            return line
+
+        first = flow.source("read", connectors.Lines("in.txt")).filter("first", lambda n: n == "0")
+        first.map("step", stop_a_child).sink("write", connectors.Lines("out.txt"))
+    """)
+    json_of("run", flow)
+    assert Path("sub/log").read_text() == "header\nneighbour\n"
+    assert read_numbers("sub/out.txt") == [0]
+
+
+def test_a_file_that_runs_itself_unguarded_is_told_the_mend():
+    result = anabranch("run", write_flow("import anabranch; anabranch.run(flow)"))
+    assert result.returncode == 2
+    assert "__main__" in result.stderr
+
+
+@pytest.mark.parametrize(
+    "options", [{"period": "1"}, {"slots": "many"}, {"args": "a b"}, {"network": "n.yaml"}]
+)
+def test_wrong_arguments_are_input_errors(options):
+    with pytest.raises(InputError):
+        run("flow.py", **options)

@@ -45,7 +45,7 @@ def test_constant_churn_on_three_neighbouring_steps_loses_and_repeats_nothing():
     result = json_of("run", flow, "--period", "20ms", "--slots", 20, *band)
     assert read_numbers() == list(range(6000))
     operators = result["operators"].values()
-    assert sum(op["duplications"] for op in operators) == len(replicas_born()) - 3
+    assert 10 <= sum(op["duplications"] for op in operators) <= len(replicas_born()) - 3
     assert sum(op["deletions"] for op in operators) >= 10
     assert all(op["records_in"] == 6000 for op in operators)
 
@@ -119,3 +119,53 @@ def test_a_stuck_step_holds_the_source_back():
     with Background("run", flow) as run:
         wait_until(lambda: "backlog" in run.stderr)
         assert 0 < Path("seen").stat().st_size < 100
+
+
+ONLY_ONCE = """
+        def setup():
+            if os.path.exists("first"):
+                open("second", "w").close()
+                {in_a_copy}
+            open("first", "w").close()
+
+        def slow_until_a_copy_is_made(_, record):
+            time.sleep(0 if os.path.exists("second") else 0.01)
+            return record
+
+        flow.source("read", connectors.Lines("in.txt")).map(
+            "slow", slow_until_a_copy_is_made, setup=setup
+        ).sink("write", connectors.Lines("out.txt"))
+"""
+
+
+def test_a_copy_that_is_still_setting_up_does_not_hold_up_the_end():
+    write_numbers(5000)
+    json_of("run", write_flow(ONLY_ONCE.format(in_a_copy="time.sleep(3600)")), "--period", "50ms")
+    assert Path("second").exists()
+    assert read_numbers() == list(range(5000))
+
+
+def test_a_setup_that_fails_only_in_a_copy_says_so():
+    os.mkfifo("in.txt")
+    flow = write_flow(ONLY_ONCE.format(in_a_copy="raise OSError('port in use')"))
+    with Background("run", flow, "--period", "50ms") as run, Path("in.txt").open("w") as pipe:
+        print("x\n" * 5000, file=pipe, flush=True)
+        assert run.process.wait() == 1
+    assert "port in use" in run.stderr
+    assert "replicas=1" in run.stderr
+
+
+def test_a_step_that_turns_slow_in_the_middle_of_a_slice_still_scales():
+    write_numbers(300_000)
+    flow = write_flow(f"""{SLOW}
+        def turns_slow(_, line):
+            time.sleep(0.01) if int(line) > 200_000 else None
+            return line
+
+        flow.source("read", connectors.Lines("in.txt")).map("step", turns_slow, setup=born).sink(
+            "write", connectors.Lines("out.txt")
+        )
+    """)
+    with Background("run", flow, "--period", "3s"):
+        wait_until(lambda: len(replicas_born()) > 1)
+        assert len(read_numbers("out.txt.partial")) < 202_000

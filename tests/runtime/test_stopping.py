@@ -3,6 +3,7 @@
 import json
 import os
 import pty
+import re
 import signal
 import subprocess
 from pathlib import Path
@@ -24,7 +25,7 @@ pytestmark = [
 
 ENDLESS = """
     numbers = flow.source("read", connectors.Paced(connectors.Lines("in.txt"), [(0, 500), (3600, 0)]))
-    numbers.map("copy", str).sink("write", connectors.Lines("out.txt"))
+    numbers.map("copy", lambda line: print("step says", line) or line if line == "0" else line).sink("write", connectors.Lines("out.txt"))
     numbers.key_by(lambda _: 0).count("count").sink("total", connectors.JsonLines("total.json"))
 """
 STUCK = """
@@ -125,4 +126,27 @@ def test_a_terminal_gets_a_live_table():
     os.close(theirs)
     assert process.returncode == 0
     assert b"backlog" in screen
+    assert re.search(rb"(\x1b\[2K|\x1b\[\?25l|^)step says 0\r\n", screen), (
+        "prints go above the table"
+    )
     assert b"\x1b[2K" in screen, "the table is redrawn in place"
+
+
+def test_a_signal_before_the_start_leaves_the_output_alone():
+    write_numbers(10)
+    Path("out.txt").write_text("old")
+    flow = write_flow("""
+        def load():
+            open("loading", "w").close()
+            time.sleep(3600)
+
+        flow.source("read", connectors.Lines("in.txt")).map("model", max, setup=load).sink(
+            "write", connectors.Lines("out.txt")
+        )
+    """)
+    with Background("run", flow) as run:
+        wait_until(Path("loading").exists)
+        run.process.send_signal(signal.SIGINT)
+        assert run.process.wait() == 1
+    assert "before any record was read" in run.stderr
+    assert Path("out.txt").read_text() == "old"

@@ -102,6 +102,8 @@ class World:
 
     def _perform(self, peer, chore):
         if isinstance(chore, Spawn):
+            if self.replicas[peer].phase is not Phase.SPAWNING:
+                return
             copies = tuple(
                 self._create(peer.operator) for _ in range(self.rng.randint(0, chore.count))
             )

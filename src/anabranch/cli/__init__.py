@@ -39,7 +39,7 @@ def _options(
     """Size, place and run stream pipelines over slow, uneven networks."""
 
 
-def main() -> None:
+def run_command() -> None:
     for stream in (sys.stdout, sys.stderr):
         if reconfigure := getattr(stream, "reconfigure", None):
             reconfigure(errors="backslashreplace")  # A name may be in any script.
@@ -50,3 +50,6 @@ def main() -> None:
         label = "no placement" if isinstance(error, NoPlacementError) else "error"
         print(f"{label}: {error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)
+    except OSError as error:  # A full disk, a closed output, or no more processes.
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(1)

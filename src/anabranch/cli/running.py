@@ -1,9 +1,5 @@
 """`anabranch run`."""
 
-import contextlib
-import os
-import sys
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated
 
@@ -51,11 +47,11 @@ def run(
     """
     from anabranch import load_network, load_pipeline
     from anabranch.report.console import open_console
-    from anabranch.report.run_text import RunDisplay, run_data, show_run
+    from anabranch.report.run_live import run_display
+    from anabranch.report.run_text import run_data, show_run
     from anabranch.runtime import api
 
-    display = RunDisplay(open_console(stderr=True), None if as_json else open_console())
-    with display, _output_to_stderr() if as_json else contextlib.nullcontext():
+    with run_display(as_json) as display:
         status = api.run(
             flow,
             network=load_network(network) if network else None,
@@ -73,16 +69,3 @@ def run(
         print(json_text(run_data(status)), end="")
     else:
         show_run(open_console(), status)
-
-
-@contextlib.contextmanager
-def _output_to_stderr() -> Iterator[None]:
-    """Keep what the flow and its workers print out of the JSON."""
-    stdout = os.dup(1)
-    os.dup2(2, 1)
-    try:
-        yield
-    finally:
-        sys.stdout.flush()
-        os.dup2(stdout, 1)
-        os.close(stdout)

@@ -14,7 +14,7 @@ import msgspec
 
 from anabranch.connectors.line_stream import LineStream
 from anabranch.flow.ports import Context, Reader, Sink, Source, Writer
-from anabranch.formats.output import OutputFile, discard_abandoned_draft
+from anabranch.formats.output import OutputFile, discard_abandoned_draft, is_stream
 from anabranch.formats.text import PathLike, unreadable
 from anabranch.model.errors import InputError, RunError
 
@@ -34,6 +34,10 @@ class _LineFiles(Source, Sink):
             codecs.lookup_error(errors)
         except (TypeError, LookupError) as error:
             raise InputError(f"{type(self).__name__}({path!r}): {error}.") from None
+        if not self._paths:
+            raise InputError(
+                f"{type(self).__name__}: the list of files is empty. Name at least one."
+            )
         self._encoding, self._errors = encoding, errors
 
     def __repr__(self) -> str:
@@ -52,10 +56,10 @@ class _LineFiles(Source, Sink):
     def _target(self, context: Context) -> str:
         if len(self._paths) != 1:
             raise InputError(f"{self!r}: a sink writes one file. Give it one path.")
-        own, path = _own_path(self._paths[0], context), Path(self._paths[0])
-        if context.replicas == 1 or own != self._paths[0] or path.is_char_device():
+        own, sharers = _own_path(self._paths[0], context)
+        if len(sharers) == 1 or is_stream(own):
             return own
-        return str(path.with_stem(f"{path.stem}-{context.index}"))
+        return str(Path(own).with_stem(f"{Path(own).stem}-{context.index}"))
 
     @abstractmethod
     def _parse(self, lines: list[str], path: str, numbers: range) -> list[Any]: ...
@@ -69,7 +73,7 @@ class Lines(_LineFiles):
 
     A source takes one path or several, and its replicas share the lines between them. A sink of
     one replica writes the file named, and several write `name-0.txt`, `name-1.txt` and so on. With
-    `{node}` or `{index}` in the path, each replica has its own file. A sink's file is replaced
+    `{node}` or `{index}` in the path, each node or replica has its own. A sink's file is replaced
     only when the run succeeds; until then its lines gather in `name.txt.partial`.
 
     Files are read as UTF-8, or as their byte-order mark says, unless `encoding` is given.
@@ -117,19 +121,25 @@ def _parse_leniently(line: str, place: str) -> list[Any]:
 def _as_plain_data(value: Any) -> Any:
     if hasattr(value, "tolist"):  # NumPy's arrays and scalars
         return value.tolist()
-    raise TypeError(f"a {type(value).__name__} cannot be written as JSON")
+    raise TypeError(f"a {type(value).__name__} cannot be written as JSON here, as a value or a key")
 
 
-def _own_path(path: str, context: Context) -> str:
-    return path.replace("{index}", str(context.index)).replace("{node}", context.node)
+def _own_path(pattern: str, context: Context) -> tuple[str, list[int]]:
+    """This replica's path, and the indices of all the replicas that have the same one."""
+    paths = [
+        pattern.replace("{index}", str(index)).replace("{node}", node)
+        for index, node in enumerate(context.nodes)
+    ]
+    own = paths[context.index]
+    return own, [index for index, path in enumerate(paths) if path == own]
 
 
 class _FileReader(Reader):
     def __init__(self, files: _LineFiles, context: Context) -> None:
         self._files, self._context = files, context
-        self._paths = deque((_own_path(path, context), path) for path in files._paths)
+        self._paths = deque(_own_path(path, context) for path in files._paths)
         self._stream: LineStream | None = None
-        self._sharers = 1
+        self._sharers = [context.index]
         self._records: list[Any] = []
         self._taken = 0
         # A wrong name should end the run before any work is done, not when its turn comes.
@@ -171,17 +181,17 @@ class _FileReader(Reader):
     def _open_next(self) -> bool:
         if not self._paths:
             return False
-        path, pattern = self._paths.popleft()
+        path, self._sharers = self._paths.popleft()
         self._stream = LineStream(path, self._files._encoding, self._files._errors)
-        self._sharers = self._context.replicas if path == pattern else 1
-        if self._stream.is_pipe and self._sharers > 1:
+        if self._stream.is_pipe and len(self._sharers) > 1:
             self._stream.close()
             raise InputError(f"{path}: replicas cannot share a pipe. Give the source one replica.")
         return True
 
     def _keep_own(self, lines: list[str], stream: LineStream) -> None:
         first = stream.lines_read - len(lines)
-        own = slice((self._context.index - first) % self._sharers, None, self._sharers)
+        turn, sharers = self._sharers.index(self._context.index), len(self._sharers)
+        own = slice((turn - first) % sharers, None, sharers)
         numbers = range(first + 1, stream.lines_read + 1)
         self._records, self._taken = self._files._parse(lines[own], stream.path, numbers[own]), 0
 

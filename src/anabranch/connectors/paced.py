@@ -37,6 +37,7 @@ class PacedReader(Reader):
         self._inner, self._trace, self._context, self._clock = inner, trace, context, clock
         self._started_at: float | None = None
         self._emitted = 0
+        self._ahead: list[Any] = []
         self._stopped = False
 
     @property
@@ -44,17 +45,21 @@ class PacedReader(Reader):
         return 0 if self._stopped else self._due(self._elapsed())
 
     def read(self, limit: int) -> list[Any] | None:
-        if self._stopped:
-            return self._inner.read(limit)
         if self._started_at is None:
             self._started_at = self._clock()
         elapsed = self._elapsed()
-        due = self._due(elapsed)
-        if not due:
-            return None if elapsed >= self._trace.seconds else []
-        records = self._inner.read(min(limit, due))
-        self._stopped = records is None
-        self._emitted += len(records or ())
+        due = limit if self._stopped else min(limit, self._due(elapsed))
+        if not due and elapsed >= self._trace.seconds:
+            return None
+        # One record is read ahead, so that the source's end shows even while nothing is due.
+        if len(self._ahead) <= due:
+            more = self._inner.read(due + 1 - len(self._ahead))
+            if more is None and not self._ahead:
+                self._stopped = True
+                return None
+            self._ahead += more or ()
+        records, self._ahead = self._ahead[:due], self._ahead[due:]
+        self._emitted += len(records)
         return records
 
     def stop(self) -> None:

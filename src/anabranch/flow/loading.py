@@ -3,6 +3,7 @@
 import importlib.machinery
 import importlib.util
 import sys
+import traceback
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -16,6 +17,11 @@ from anabranch.model.errors import InputError
 _MODULE = "__anabranch_flow__"
 
 
+def is_loading() -> bool:
+    """Whether the caller is the top level of a file that `load_flow` is running."""
+    return any(frame.f_code is load_flow.__code__ for frame, _ in traceback.walk_stack(None))
+
+
 def load_flow(path: PathLike, args: Sequence[str] = ()) -> Flow:
     """Run the file as a module that sees `args` in `sys.argv` and can import its neighbours."""
     try:
@@ -26,8 +32,8 @@ def load_flow(path: PathLike, args: Sequence[str] = ()) -> Flow:
     spec = importlib.util.spec_from_file_location(_MODULE, path, loader=loader)
     assert spec
     module = sys.modules[_MODULE] = importlib.util.module_from_spec(spec)
-    if (folder := str(Path(path).resolve().parent)) not in sys.path:
-        sys.path.append(folder)
+    folder = str(Path(path).resolve().parent)
+    sys.path.insert(0, folder)
     sys.argv = [str(path), *args]
     try:
         # Not `exec_module`: cached bytecode would miss an edit made within the same second.
@@ -36,6 +42,10 @@ def load_flow(path: PathLike, args: Sequence[str] = ()) -> Flow:
         raise
     except Exception as error:
         raise InputError(f"{path}: it failed while loading:\n{users_traceback(error)}") from None
+    finally:
+        # From here on the user's files must not stand in for a module that Anabranch imports.
+        sys.path.remove(folder)
+        sys.path += [folder] * (folder not in sys.path)
     found = {
         id(value): (name, value) for name, value in vars(module).items() if isinstance(value, Flow)
     }

@@ -1,7 +1,7 @@
 """How records enter and leave a flow. A connector describes; each replica opens its own end."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,9 +10,17 @@ from typing import Any
 class Context:
     """Which replica is opening the connector."""
 
-    node: str
     index: int
-    replicas: int
+    nodes: Sequence[str]
+    """The node of each of the operator's replicas."""
+
+    @property
+    def node(self) -> str:
+        return self.nodes[self.index]
+
+    @property
+    def replicas(self) -> int:
+        return len(self.nodes)
 
 
 class Reader(ABC):

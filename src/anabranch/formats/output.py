@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import stat
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
@@ -30,7 +31,10 @@ class OutputFile:
         try:
             if Path(path).is_dir():
                 raise InputError(f"{path}: cannot write it: it is a folder. Name a file.")
-            if _is_stream(Path(path)):
+            if (descriptor := _descriptor(path)) is not None:
+                # Opening it anew would write at an offset of its own, over what others print.
+                self.file = os.fdopen(os.dup(descriptor), "wb")
+            elif is_stream(path):
                 self.file = Path(path).open("ab")  # noqa: SIM115
             else:
                 self._draft = draft_of(path)
@@ -97,10 +101,14 @@ def discard_abandoned_draft(path: PathLike) -> None:
                 draft.unlink()
 
 
-def _is_stream(path: Path) -> bool:
+def is_stream(path: PathLike) -> bool:
     # /dev/stdout is a regular file when the shell redirects it, and must still not be replaced.
-    named_descriptor = str(path).startswith(("/dev/std", "/dev/fd/", "/proc/self/fd/"))
-    return named_descriptor or (path.exists() and not path.is_file())
+    return _descriptor(path) is not None or (Path(path).exists() and not Path(path).is_file())
+
+
+def _descriptor(path: PathLike) -> int | None:
+    numbered = re.fullmatch(r"/(?:dev|proc/self)/fd/(\d+)", str(path))
+    return int(numbered[1]) if numbered else {"/dev/stdout": 1, "/dev/stderr": 2}.get(str(path))
 
 
 def _open_alone(draft: Path, path: PathLike) -> BinaryIO:

@@ -19,7 +19,7 @@ def load_pipeline(source: PathLike | Mapping[str, Any]) -> Pipeline:
     document = open_document(source, "pipeline")
     document.check_format()
     if isinstance(document.value, Mapping) and "nodes" in document.value:
-        raise document.error("this has 'nodes', so it is a network. Give the pipeline first.")
+        raise document.error("this has 'nodes', so it is a network. Give a pipeline here.")
     top = document.record(("format", "name", "operators"), required=["operators"])
     entries = top["operators"].entries()
     if not 1 <= len(entries) <= MAX_OPERATORS:

@@ -6,18 +6,16 @@ A rate is bits per second, or text such as `"40 Mbit/s"`. A time is seconds, or 
 import math
 import time
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
 
-from anabranch.formats.fields import Field
+from anabranch.formats.arguments import argument, rate_of, seconds_of
 from anabranch.formats.placement_file import PlacementSource, load_complete, load_running
-from anabranch.model import units
 from anabranch.model.errors import (
     AnabranchError,
     InputError,
     NoPlacementError,
-    Origin,
     expect_loaded,
 )
 from anabranch.model.explanation import Explanation
@@ -66,16 +64,16 @@ def plan(
     Raises `InputError` or `NoPlacementError`.
     """
     _expect_model(pipeline, network)
-    strategy = _argument("strategy", strategy).choice(STRATEGIES)
-    seconds, rate_bps = _seconds("time_limit", time_limit), _rate(rate)
+    strategy = argument("strategy", strategy).choice(STRATEGIES)
+    seconds, rate_bps = seconds_of("time_limit", time_limit), rate_of(rate)
     if max_moves is not None and current is None:
         raise InputError("a limit on moves needs the current placement to count them from.")
     limits = Limits(
-        None if max_latency is None else _seconds("max_latency", max_latency),
+        None if max_latency is None else seconds_of("max_latency", max_latency),
         None if current is None else load_running(current, pipeline.operators),
         None
         if max_moves is None
-        else _argument("max_moves", max_moves).whole(0, 1000 * MAX_REPLICAS),
+        else argument("max_moves", max_moves).whole(0, 1000 * MAX_REPLICAS),
     )
 
     def answered(result: Plan) -> Plan:
@@ -109,7 +107,7 @@ def compare(
     A strategy that cannot run, such as `cp` without OR-Tools, is left out with a warning.
     """
     chosen = [
-        field.choice(STRATEGIES) for field in _argument("strategies", list(strategies)).items()
+        field.choice(STRATEGIES) for field in argument("strategies", list(strategies)).items()
     ]
     best = plan(pipeline, network, time_limit=time_limit)
     plans = {}
@@ -120,7 +118,7 @@ def compare(
                 if strategy == "optimal"
                 else _beside(
                     _by_other_strategy(
-                        pipeline, network, strategy, _seconds("time_limit", time_limit)
+                        pipeline, network, strategy, seconds_of("time_limit", time_limit)
                     ),
                     best,
                 )
@@ -144,7 +142,7 @@ def check(
     Raises `InputError`, or `NoPlacementError` if the placement breaks a rule of the two files.
     """
     _expect_model(pipeline, network)
-    rate_bps, seconds = _rate(rate), _seconds("time_limit", time_limit)
+    rate_bps, seconds = rate_of(rate), seconds_of("time_limit", time_limit)
     allowed = allowances(pipeline, network)
     given = load_complete(placement, allowed, network.index)
     began = time.perf_counter()
@@ -166,8 +164,8 @@ def explain(
     Each figure comes from planning again. What does not fit into `time_limit` counts as `untried`.
     """
     _expect_model(pipeline, network)
-    seconds = _seconds("time_limit", time_limit)
-    limits = Limits(None if max_latency is None else _seconds("max_latency", max_latency))
+    seconds = seconds_of("time_limit", time_limit)
+    limits = Limits(None if max_latency is None else seconds_of("max_latency", max_latency))
     base = Optimal(pipeline, network, limits, seconds / 2).plan(with_ties_broken=False)
     return whatif.explain(base, limits, seconds - base.solve_seconds)
 
@@ -220,25 +218,3 @@ def _beside(result: Plan, best: Plan | None) -> Plan:
 def _expect_model(pipeline: Pipeline, network: Network) -> None:
     expect_loaded(pipeline, Pipeline)
     expect_loaded(network, Network)
-
-
-def _argument(name: str, value: object) -> Field:
-    return Field(value, (), Origin(name))
-
-
-def _parser(value: float | str, with_unit: Callable[[str], float]) -> Callable[[str], float]:
-    return with_unit if isinstance(value, str) else units.parse_number
-
-
-def _seconds(name: str, value: float | str) -> float:
-    if value == math.inf:
-        return math.inf
-    return _argument(name, value).parsed(_parser(value, units.parse_duration))
-
-
-def _rate(value: float | str | None) -> float | None:
-    return (
-        None
-        if value is None
-        else _argument("rate", value).positive(_parser(value, units.parse_rate))
-    )

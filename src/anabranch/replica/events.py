@@ -30,7 +30,7 @@ class Received:
 
 @dataclass(frozen=True, slots=True)
 class Spawned:
-    """Answers `Spawn`, once the copies can take messages."""
+    """Answers `Spawn` once the copies can take messages, unless the input has ended meanwhile."""
 
     copies: tuple[Peer, ...]
 
@@ -42,6 +42,7 @@ class Done:
     now: float
     busy_seconds: float
     records_in: int
+    """May be only the first of those in a `Process`."""
     outputs: Sequence[tuple[Batch, Sequence[int] | None]]
     """For each route: its records, and each one's key group if it routes by key."""
     exhausted: bool = False

@@ -1,7 +1,7 @@
 """Records that wait to be processed, and the credit that bounds them."""
 
 import math
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -21,7 +21,7 @@ class CreditLimits:
     seconds: float = 0.25
     least_records: int = 2
     """For each channel."""
-    most_records: int = 200_000
+    most_records: int = 32_768
     most_bytes: int = 8 * 2**20
     """For all of a replica's channels together."""
 
@@ -41,7 +41,6 @@ class Inbox:
         self._limits = limits
         self._channels: dict[int, _Channel] = {}
         self._queue: deque[tuple[int, Batch]] = deque()
-        self._taken: dict[int, int] = {}
         self._record_bytes = 1.0
 
     def follow(self, predecessors: Mapping[int, Peer]) -> list[Send]:
@@ -60,28 +59,32 @@ class Inbox:
         size = data.size / len(data.records)
         self._record_bytes = max(size, 0.9 * self._record_bytes + 0.1 * size, 1.0)
 
-    def take(self, limit: int) -> list[Batch]:
+    def peek(self, limit: int) -> list[Batch]:
+        """The oldest records, which stay here until `consume`."""
         batches = []
-        while self._queue and limit:
-            sender, batch = self._queue.popleft()
-            if len(batch) > limit:
-                self._queue.appendleft((sender, batch[limit:]))
-                batch = batch[:limit]
-            batches.append(batch)
-            self._taken[sender] = self._taken.get(sender, 0) + len(batch)
-            self.backlog -= len(batch)
+        for _, batch in self._queue:
+            if limit <= 0:
+                break
+            batches.append(batch if len(batch) <= limit else batch[:limit])
             limit -= len(batch)
         return batches
 
-    def release(self, now: float) -> list[Send]:
-        """What was taken has been processed: return its credit."""
+    def consume(self, count: int, now: float) -> list[Send]:
+        """The oldest `count` records have been processed: return their credit."""
+        taken: Counter[int] = Counter()
+        self.backlog -= count
+        while count:
+            sender, batch = self._queue.popleft()
+            if len(batch) > count:
+                self._queue.appendleft((sender, batch[count:]))
+            taken[sender] += min(len(batch), count)
+            count -= min(len(batch), count)
         sends = []
-        taken, self._taken = self._taken, {}
-        for sender, count in taken.items():
+        for sender, records in taken.items():
             if channel := self._channels.get(sender):
                 faded = math.exp(min(0.0, channel.recent_at - now) / self._limits.seconds)
-                channel.recent, channel.recent_at = channel.recent * faded + count, now
-                channel.outstanding -= count
+                channel.recent, channel.recent_at = channel.recent * faded + records, now
+                channel.outstanding -= records
                 sends += self._grant(channel)
         return sends
 

@@ -76,12 +76,13 @@ class Replica:
 
     def _complete(self, done: Done) -> list[Send]:
         self._finished = isinstance(self._work, Finish)
+        consumed = done.records_in if isinstance(self._work, Process) else 0
         self._work = None
         self._reading &= not done.exhausted
         self._meter.note(done.records_in, done.busy_seconds)
         for route, (records, key_groups) in enumerate(done.outputs):
             self.outbox.put(route, records, key_groups)
-        return self.inbox.release(done.now)
+        return self.inbox.consume(consumed, done.now)
 
     def _decide(self, now: float) -> Sequence[Effect]:
         load = self._meter.load(now, self.inbox.backlog)
@@ -104,12 +105,13 @@ class Replica:
 
     def _advance(self) -> list[Effect]:
         # Every operator has a keeper that stays to the end, so an empty view is the end of input.
-        if self.phase is Phase.ACTIVE and not self._reading and not self.membership.predecessors:
+        ended = not self._reading and not self.membership.predecessors
+        if ended and self.phase in (Phase.ACTIVE, Phase.SPAWNING):
             self.membership.end_input()
         if self._work or self.outbox.waiting:
             return []
         if self.inbox.backlog:
-            self._work = Process(self.inbox.take(self._meter.slice))
+            self._work = Process(self.inbox.peek(self._meter.slice))
         elif self._reading:
             limit = min(self._meter.slice, self.outbox.room())
             self._work = Read(limit) if limit else None

@@ -1,14 +1,16 @@
 """The terminal."""
 
+from typing import TextIO
+
 from rich.console import Console
 from rich.table import Table
 
 _WIDTH_OF_A_FILE = 200
 
 
-def open_console(stderr: bool = False) -> Console:
+def open_console(file: TextIO | None = None) -> Console:
     """Markup is off, so that users' names stay text whatever brackets they hold."""
-    console = Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+    console = Console(file=file, markup=False, emoji=False, highlight=False)
     if not console.is_terminal:
         console.width = _WIDTH_OF_A_FILE
     return console

@@ -1,17 +1,19 @@
 """`run`: from a flow to its running processes."""
 
+import contextlib
 import os
 import sys
 from collections.abc import Callable, Sequence
 
 from anabranch.flow.builder import Flow
 from anabranch.flow.figures import pipeline_of
-from anabranch.flow.loading import load_flow
+from anabranch.flow.loading import is_loading, load_flow
 from anabranch.flow.stages import stages_of
+from anabranch.formats.arguments import argument, seconds_of
 from anabranch.formats.text import PathLike
 from anabranch.model.errors import InputError, expect_loaded
 from anabranch.model.network import Network
-from anabranch.model.pipeline import Pipeline
+from anabranch.model.pipeline import MAX_REPLICAS, Pipeline
 from anabranch.runtime import deployment as deployments
 from anabranch.runtime.progress import RunStatus
 from anabranch.runtime.supervisor import Supervisor
@@ -26,7 +28,7 @@ def run(
     slots: int | None = None,
     args: Sequence[str] = (),
     policy: str = Scaling.policy,
-    period: float = Scaling.period_seconds,
+    period: float | str = Scaling.period_seconds,
     target_load: float = Scaling.target_load,
     grow_at: float = Scaling.grow_at,
     shrink_at: float = Scaling.shrink_at,
@@ -41,7 +43,16 @@ def run(
 
     Raises `InputError`, `NoPlacementError`, or `RunError` if the run fails.
     """
-    scaling = Scaling(policy, period, target_load, grow_at, shrink_at)
+    if is_loading():
+        raise InputError(
+            "the flow's file calls run() while it is being loaded. Put that call under "
+            "'if __name__ == \"__main__\":'."
+        )
+    if not isinstance(flow, Flow | str | os.PathLike) or isinstance(args, str):
+        raise InputError("run takes a Flow or the path of its file, and args as a list.")
+    if slots is not None:
+        slots = argument("slots", slots).whole(1, MAX_REPLICAS)
+    scaling = Scaling(policy, seconds_of("period", period), target_load, grow_at, shrink_at)
     if network is not None and slots is not None:
         raise InputError("the network gives each node's slots, so 'slots' cannot go with it.")
     for given, kind in ((network, Network), (pipeline, Pipeline)):
@@ -63,9 +74,11 @@ def run(
 
 
 def _load(path: PathLike, args: Sequence[str]) -> Flow:
+    """The workers run the file again, and must start from the same folder."""
     argv = sys.argv
     try:
-        return load_flow(path, args)
+        with contextlib.chdir(os.curdir):
+            return load_flow(path, args)
     finally:
         sys.argv = argv
 

@@ -63,6 +63,10 @@ class Copies(Message, frozen=True):
     copies: tuple[Peer, ...]
 
 
+class Claim(Message, frozen=True):
+    """Replica to host: I will start these copies. If it hangs up instead, the host ends them."""
+
+
 class HostUp(Message, frozen=True):
     node: str
 
@@ -114,6 +118,7 @@ ControlMessage = (
     Hello
     | Duplicate
     | Copies
+    | Claim
     | HostUp
     | Ready
     | Begin

@@ -16,6 +16,7 @@ from anabranch.runtime import processes, worker
 from anabranch.runtime.control import (
     Address,
     Begin,
+    Claim,
     Commit,
     Copies,
     Drain,
@@ -32,7 +33,7 @@ from anabranch.scaling.messages import Message, Peer
 
 @dataclass
 class _Order:
-    """Copies that a replica has asked for."""
+    """Copies that a replica has asked for and not yet claimed."""
 
     customer: Connection
     unready: int = 0
@@ -54,7 +55,7 @@ class Host:
         self._hub.listen(listener)
         self._supervisor = self._hub.connect(supervisor)
         self._children: dict[int, _Child] = {}
-        self._orders: dict[int, _Order] = {}
+        self._orders: dict[Connection, _Order] = {}
         self._first_replicas: list[Peer] = []
         # Each host counts in its own residue class, so ids are unique with no agreement.
         self._ids = itertools.count(list(site.hosts).index(node.name), len(site.hosts))
@@ -90,10 +91,16 @@ class Host:
         match message:
             case Duplicate(parent, count):
                 self._take_order(_Order(connection), parent, count)
-            case Ready(replica) if replica.id in self._orders:
-                order = self._orders.pop(replica.id)
-                order.unready -= 1
-                self._deliver_if_ready(order)
+            case Ready(replica) if replica not in self._first_replicas:
+                for order in self._orders.values():
+                    if replica in order.copies:
+                        order.unready -= 1
+                        self._deliver_if_ready(order)
+            case Claim():
+                del self._orders[connection]
+                self._hub.disconnect(connection)
+            case None if connection in self._orders:
+                self._cancel(self._orders.pop(connection))
             case Report(last=False) if self._supervisor.unsent:
                 pass  # A supervisor that has stopped reading must not fill this host's memory.
             case Ready() | Report() | Failed():
@@ -110,6 +117,7 @@ class Host:
                     self._hub.send(child.connection, message)
 
     def _take_order(self, order: _Order, parent: Peer, count: int) -> None:
+        self._orders[order.customer] = order
         operators = self._site.deployment.operators
         # If the system refuses a process, the flow goes on with the replicas that it has.
         with contextlib.suppress(OSError):
@@ -117,17 +125,24 @@ class Host:
                 present = [operators[child.replica.operator] for child in self._children.values()]
                 if overfull(self._node, [*present, operators[parent.operator]]):
                     break
-                copy = self._spawn(parent.operator, parent.index, keeper=False)
-                self._orders[copy.id] = order
+                copy = self._spawn(parent.operator, parent.index, keeper=False, is_copy=True)
                 order.copies.append(copy)
                 order.unready += 1
         self._deliver_if_ready(order)
+
+    def _cancel(self, order: _Order) -> None:
+        for pid, child in list(self._children.items()):
+            if child.replica in order.copies:
+                os.kill(pid, signal.SIGKILL)
+                os.waitpid(pid, 0)
+                del self._children[pid]
+                self._unfinished.discard(child.replica.id)
 
     def _deliver_if_ready(self, order: _Order) -> None:
         if not order.unready:
             self._hub.send(order.customer, Copies(tuple(order.copies)))
 
-    def _spawn(self, operator: str, index: int, keeper: bool) -> Peer:
+    def _spawn(self, operator: str, index: int, keeper: bool, is_copy: bool = False) -> Peer:
         ours, theirs = socket.socketpair()
         with open_listener() as listener, theirs:
             replica = Peer(
@@ -140,7 +155,7 @@ class Host:
                 signal.signal(signal.SIGCHLD, signal.SIG_DFL)
                 self._ringer.close()
                 self._hub.close()
-                return worker.work(self._site, replica, listener, theirs)
+                return worker.work(self._site, replica, is_copy, listener, theirs)
 
             self._children[processes.fork(become_replica)] = _Child(replica, connection)
         self._unfinished.add(replica.id)

@@ -85,6 +85,7 @@ def _load_and_host(launch: Launch, lifeline: socket.socket) -> int:
         _stand_in_for(loader)
         return 0
 
+    processes.flush_files()
     gc.freeze()  # The collector would otherwise touch, and so copy, every shared page.
     hosts = [processes.fork(partial(become_host, node)) for node in launch.deployment.nodes]
     for listener in listeners.values():

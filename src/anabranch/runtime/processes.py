@@ -1,6 +1,8 @@
 """Forking, and what may be said of a process that ended."""
 
 import contextlib
+import gc
+import io
 import os
 import resource
 import signal
@@ -11,7 +13,7 @@ from collections.abc import Callable
 
 def fork(body: Callable[[], int]) -> int:
     """Run `body` in a child, which exits with its result. Returns the child's id."""
-    _flush()
+    flush_files()
     if pid := os.fork():
         return pid
     code = 1
@@ -20,7 +22,8 @@ def fork(body: Callable[[], int]) -> int:
     except BaseException:
         traceback.print_exc()
     finally:
-        _flush()
+        gc.unfreeze()
+        flush_files()
         os._exit(code)
 
 
@@ -38,7 +41,19 @@ def allow_many_sockets() -> None:
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
 
 
-def _flush() -> None:
-    for stream in (sys.stdout, sys.stderr):
-        with contextlib.suppress(OSError, ValueError, AttributeError):
-            stream.flush()
+def prepare_for_user_code() -> None:
+    """A run's processes leave signals to the supervisor, but those that a step forks must obey."""
+
+    def obey_signals() -> None:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+
+    os.register_at_fork(after_in_child=obey_signals)
+
+
+def flush_files() -> None:
+    """Unflushed text would be written twice after a fork, and never after `os._exit`."""
+    for value in (sys.stdout, sys.stderr, *gc.get_objects()):
+        if type(value) in (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom):
+            with contextlib.suppress(OSError, ValueError):
+                value.flush()

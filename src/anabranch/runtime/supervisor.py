@@ -82,7 +82,7 @@ class Supervisor:
 
     def _status(self) -> RunStatus:
         seconds = time.monotonic() - self._began_at
-        stopped = self._draining or (bool(self._signals) and not self._committing)
+        stopped = self._draining or (bool(self._signals) and self._started and not self._committing)
         return RunStatus(seconds, self._progress.operators(seconds), stopped, self._plan)
 
     def _receive(self, connection: Connection, message: Message | None) -> None:
@@ -120,6 +120,8 @@ class Supervisor:
                 raise RunError(self._consequence[1])
         elif self._signals > 1 and not self._committing:
             raise RunError("aborted by a second signal. Output files are as they were before.")
+        elif self._signals and not self._started:
+            raise RunError("stopped before any record was read. Output files are as they were.")
         elif not self._started:
             everyone = len(self._deployment.seats), len(self._deployment.nodes)
             if (len(self._first_replicas), len(self._hosts)) == everyone:

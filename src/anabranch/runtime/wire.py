@@ -25,6 +25,10 @@ _encoder = msgspec.msgpack.Encoder()
 _decoder = msgspec.msgpack.Decoder(ControlMessage | MembershipMessage | Credit)
 
 
+class UnreadableRecordError(Exception):
+    pass
+
+
 def encode(message: Message) -> bytes:
     payload = _encoder.encode(message)
     return HEADER.pack(len(payload), _CONTROL) + payload
@@ -37,7 +41,7 @@ def decode(kind: int, payload: bytes | bytearray) -> Message:
     try:
         return Data(pickle.loads(payload), len(payload))
     except Exception as error:
-        raise RunError(f"a record could not be rebuilt after its journey: {error!r}") from None
+        raise UnreadableRecordError(repr(error)) from None
 
 
 class BatchEncoder:

@@ -3,7 +3,6 @@
 import socket
 import time
 import traceback
-from collections import deque
 from dataclasses import dataclass
 from itertools import chain
 from random import Random
@@ -11,7 +10,7 @@ from random import Random
 from anabranch.flow.execution import Execution, Outputs
 from anabranch.flow.ports import Context
 from anabranch.flow.stages import Stage
-from anabranch.model.errors import AnabranchError, InputError
+from anabranch.model.errors import AnabranchError, InputError, RunError
 from anabranch.replica.events import (
     Credit,
     Data,
@@ -27,6 +26,7 @@ from anabranch.replica.events import (
 )
 from anabranch.replica.machine import Replica
 from anabranch.replica.outbox import Route
+from anabranch.runtime import processes
 from anabranch.runtime.channels import Channels, NeighbourLostError
 from anabranch.runtime.control import (
     Address,
@@ -34,13 +34,14 @@ from anabranch.runtime.control import (
     Copies,
     Deployment,
     Drain,
-    Duplicate,
     Failed,
     Hello,
     Ready,
     Report,
 )
 from anabranch.runtime.hub import Connection, Hub
+from anabranch.runtime.spawning import Spawning
+from anabranch.runtime.wire import UnreadableRecordError
 from anabranch.scaling.membership import Phase
 from anabranch.scaling.messages import MembershipMessage, Message, Peer, Send, Start
 from anabranch.scaling.policy import Probabilistic
@@ -50,7 +51,9 @@ EXIT_FINISHED, EXIT_FAILED = 86, 87
 
 _REPORT_SECONDS = 0.2
 _IDLE_SOURCE_SECONDS = 0.01
-_HOSTS_TO_ASK = 16
+# A slice is sized by how fast the last one went. If records turn slow, it is cut short.
+_RECORDS_BETWEEN_CLOCKS = 128
+_LONGEST_SLICE_SECONDS = 0.1
 
 
 @dataclass(frozen=True)
@@ -63,18 +66,29 @@ class Site:
     secret: bytes
 
     def context(self, replica: Peer) -> Context:
-        count = sum(seat.operator == replica.operator for seat in self.deployment.seats)
-        return Context(replica.node, replica.index, count)
+        seats = self.deployment.seats
+        return Context(
+            replica.index, [seat.node for seat in seats if seat.operator == replica.operator]
+        )
 
 
-def work(site: Site, me: Peer, listener: socket.socket, to_host: socket.socket) -> int:
+def work(
+    site: Site, me: Peer, is_copy: bool, listener: socket.socket, to_host: socket.socket
+) -> int:
     """Be the replica `me` until it leaves. Returns the process's exit code."""
+    processes.prepare_for_user_code()
     hub = Hub(site.secret)
     host = hub.adopt(to_host)
     try:
-        execution = Execution(site.stages[me.operator], site.context(me))
+        execution = _set_up(site, me, is_copy)
         hub.listen(listener)
-        _Worker(site, me, hub, host, execution).serve()
+        try:
+            _Worker(site, me, hub, host, execution).serve()
+        except UnreadableRecordError as error:
+            raise RunError(
+                f"step {me.operator!r} was sent a record that it cannot unpickle: {error}. "
+                "Emit plain data in the step before it."
+            ) from None
     except BaseException as error:
         is_lost = isinstance(error, NeighbourLostError)
         text = (
@@ -95,6 +109,18 @@ def work(site: Site, me: Peer, listener: socket.socket, to_host: socket.socket) 
     return EXIT_FINISHED
 
 
+def _set_up(site: Site, me: Peer, is_copy: bool) -> Execution:
+    try:
+        return Execution(site.stages[me.operator], site.context(me))
+    except RunError as error:
+        if not is_copy:
+            raise
+        raise RunError(
+            f"{error}\nThis was a copy that {me.operator!r} made of itself under load. If its "
+            "setup can run only once, give the step replicas=1."
+        ) from None
+
+
 class _Worker:
     def __init__(
         self, site: Site, me: Peer, hub: Hub, host: Connection, execution: Execution
@@ -102,13 +128,13 @@ class _Worker:
         stage = site.stages[me.operator]
         self._site, self._me, self._hub, self._host = site, me, hub, host
         self._execution = execution
-        self._random = Random()
+        random = Random()
         scales = me.operator in site.deployment.copy_nodes
         self._replica = Replica(
             me,
             stage.upstream,
             [Route(outlet.reader.name, outlet.grouping) for outlet in stage.outlets],
-            Probabilistic(site.deployment.scaling, self._random) if scales else None,
+            Probabilistic(site.deployment.scaling, random) if scales else None,
         )
         self._channels = Channels(hub, me)
         self._work: Work | None = None
@@ -116,9 +142,8 @@ class _Worker:
         self._next_tick = self._next_report = 0.0
         self._accounted = self._busy_clock()
         self._reported: Report | None = None
-        self._copies_wanted = 0
-        self._copies: tuple[Peer, ...] = ()
-        self._hosts_to_ask: deque[str] = deque()
+        nodes = site.deployment.copy_nodes.get(me.operator, [])
+        self._spawning = Spawning(hub, me, site.hosts, nodes, random)
 
     def serve(self) -> None:
         self._hub.send(self._host, Ready(self._me))
@@ -150,9 +175,9 @@ class _Worker:
             case Hello(sender):
                 self._channels.senders[connection] = sender
             case Copies(copies):
-                self._hub.disconnect(connection)
-                self._copies += copies
-                self._ask_next_host()
+                is_wanted = self._replica.phase is Phase.SPAWNING
+                if is_wanted and (found := self._spawning.receive(copies)) is not None:
+                    self._handle(Spawned(found))
             case Drain():
                 if self._execution.reader:
                     self._execution.reader.stop()
@@ -179,29 +204,42 @@ class _Worker:
             if isinstance(effect, Send):
                 self._channels.send(effect)
             elif isinstance(effect, Spawn):
-                self._begin_spawning(effect.count)
+                self._spawning.begin(effect.count)
             else:
                 self._work = effect
 
     def _perform(self, work: Work) -> None:
         outputs: Outputs = []
-        records: list[object] | None = []
+        count, exhausted = 0, False
         if isinstance(work, Read):
             records = self._execution.read(work.limit)
-            self._source_is_idle = records == []
+            self._source_is_idle, exhausted = records == [], records is None
             if self._source_is_idle:
                 return
+            if records:
+                count, outputs = len(records), self._execution.process(records)
         elif isinstance(work, Process):
-            records = list(chain.from_iterable(work.batches))
+            count, outputs = self._process(list(chain.from_iterable(work.batches)))
         else:
             outputs = self._execution.finish()
-        if records:
-            outputs = self._execution.process(records)
         self._work = None
         # Encoding, decoding and sending count as work too: a copy would share them.
         accounted, self._accounted = self._accounted, self._busy_clock()
         busy = self._accounted - accounted
-        self._handle(Done(time.monotonic(), busy, len(records or ()), outputs, records is None))
+        self._handle(Done(time.monotonic(), busy, count, outputs, exhausted))
+
+    def _process(self, records: list[object]) -> tuple[int, Outputs]:
+        deadline = time.monotonic() + _LONGEST_SLICE_SECONDS
+        done = _RECORDS_BETWEEN_CLOCKS
+        outputs = [(list(out), groups) for out, groups in self._execution.process(records[:done])]
+        while done < len(records) and time.monotonic() < deadline:
+            part = self._execution.process(records[done : done + _RECORDS_BETWEEN_CLOCKS])
+            done += _RECORDS_BETWEEN_CLOCKS
+            for (out, groups), (more, more_groups) in zip(outputs, part, strict=True):
+                out += more
+                if groups is not None:
+                    groups += more_groups or ()
+        return min(done, len(records)), outputs
 
     def _busy_clock(self) -> float:
         return time.monotonic() - self._hub.idle_seconds
@@ -229,22 +267,3 @@ class _Worker:
         if report != self._reported:
             self._reported = report
             self._hub.send(self._host, report)
-
-    def _begin_spawning(self, count: int) -> None:
-        """Ask this node's host first, since traffic inside a node is free."""
-        self._copies_wanted = count
-        others = [
-            n for n in self._site.deployment.copy_nodes[self._me.operator] if n != self._me.node
-        ]
-        chosen = self._random.sample(others, min(len(others), _HOSTS_TO_ASK - 1))
-        self._hosts_to_ask = deque([self._me.node, *chosen])
-        self._ask_next_host()
-
-    def _ask_next_host(self) -> None:
-        missing = self._copies_wanted - len(self._copies)
-        if missing and self._hosts_to_ask:
-            host = self._hub.connect(self._site.hosts[self._hosts_to_ask.popleft()])
-            self._hub.send(host, Duplicate(self._me, missing))
-            return
-        copies, self._copies = self._copies, ()
-        self._handle(Spawned(copies))

@@ -38,6 +38,7 @@ TRANSITIONS = {
     (Phase.ACTIVE, "retire"): Phase.CLOSING,
     (Phase.CLOSING, "acknowledged"): Phase.DRAINING,
     (Phase.ACTIVE, "input ended"): Phase.DRAINING,
+    (Phase.SPAWNING, "input ended"): Phase.DRAINING,
     (Phase.DRAINING, "drained"): Phase.DEPARTING,
     (Phase.DEPARTING, "acknowledged"): Phase.GONE,
 }

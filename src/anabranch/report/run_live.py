@@ -1,0 +1,154 @@
+"""A run as it goes: a live table on a terminal, plain lines anywhere else."""
+
+import contextlib
+import os
+import sys
+import threading
+from collections.abc import Iterator
+from typing import TextIO
+
+from rich.console import Console, Group, RenderableType
+from rich.live import Live
+from rich.text import Text
+
+from anabranch.model.errors import counted, spread
+from anabranch.report.console import open_console, plain_table, say
+from anabranch.report.plan_text import show_plan
+from anabranch.runtime.progress import RunStatus
+
+_LINE_SECONDS = 2.0
+_DRAINING = "Stopping: the records under way are being finished. Ctrl-C again aborts."
+
+
+@contextlib.contextmanager
+def run_display(as_json: bool) -> Iterator["RunDisplay"]:
+    """Also keeps what the flow and its workers print out of the JSON and the live table."""
+    with contextlib.ExitStack() as stack:
+        progress = open_console(stack.enter_context(_own_copy(sys.stderr)))
+        results = None if as_json else open_console(stack.enter_context(_own_copy(sys.stdout)))
+        display = RunDisplay(progress, results)
+        stack.callback(display.close)
+        if _can_redraw(progress):
+            pipe = stack.enter_context(_printing_above(progress))
+            for descriptor in filter(os.isatty, (1, 2)):
+                stack.enter_context(_redirected(descriptor, pipe))
+        if as_json:
+            stack.enter_context(_redirected(1, 2))
+        yield display
+
+
+def _can_redraw(console: Console) -> bool:
+    return console.is_terminal and not console.is_dumb_terminal
+
+
+def _own_copy(stream: TextIO | None) -> TextIO:
+    if stream is None:
+        raise OSError("standard output or standard error is closed")
+    return os.fdopen(
+        os.dup(stream.fileno()), "w", encoding=stream.encoding, errors="backslashreplace"
+    )
+
+
+@contextlib.contextmanager
+def _redirected(descriptor: int, target: int) -> Iterator[None]:
+    original = os.dup(descriptor)
+    os.dup2(target, descriptor)
+    try:
+        yield
+    finally:
+        sys.stdout.flush()
+        os.dup2(original, descriptor)
+        os.close(original)
+
+
+@contextlib.contextmanager
+def _printing_above(console: Console) -> Iterator[int]:
+    """Yields a pipe whose lines appear above the table, where no redraw wipes them out."""
+    reading, writing = os.pipe()
+
+    def relay() -> None:
+        with os.fdopen(reading, "rb") as pipe:
+            rest = b""
+            while chunk := pipe.read1():
+                lines, end, rest = (rest + chunk).rpartition(b"\n")
+                if end:
+                    console.print(Text.from_ansi(lines.decode(errors="replace")), soft_wrap=True)
+            if rest:
+                say(console, rest.decode(errors="replace"))
+
+    thread = threading.Thread(target=relay, daemon=True)
+    thread.start()
+    try:
+        yield writing
+    finally:
+        os.close(writing)
+        thread.join(timeout=2)  # A process that left the run's group may hold the pipe open.
+
+
+class RunDisplay:
+    """An `on_status` callback. The plan goes to `results`, if given; the rest is progress."""
+
+    def __init__(self, progress: Console, results: Console | None) -> None:
+        self._console, self._results = progress, results
+        self._live = None
+        if _can_redraw(progress):
+            self._live = Live(
+                console=progress,
+                auto_refresh=False,
+                transient=True,
+                redirect_stdout=False,
+                redirect_stderr=False,
+            )
+        self._previous: RunStatus | None = None
+        self._line_at = 0.0
+
+    def close(self) -> None:
+        if self._live:
+            self._live.stop()
+
+    def __call__(self, status: RunStatus) -> None:
+        previous, self._previous = self._previous, status
+        if previous is None:
+            if status.plan and self._results:
+                show_plan(self._results, status.plan)
+                say(self._results)
+            if self._live:
+                self._live.start()
+        else:
+            self._say_changes(previous, status)
+        if self._live:
+            self._live.update(_live_table(status), refresh=True)
+        elif status.seconds >= self._line_at + _LINE_SECONDS:
+            self._line_at = status.seconds
+            parts = [
+                f"{name} x{op.replicas} {op.rate:,.0f}/s backlog {op.backlog:,}"
+                for name, op in status.operators.items()
+            ]
+            say(self._console, f"{status.seconds:6.1f} s  {' | '.join(parts)}")
+
+    def _say_changes(self, previous: RunStatus, status: RunStatus) -> None:
+        if status.stopped and not previous.stopped:
+            say(self._console, _DRAINING, "yellow")
+        for name, now in status.operators.items():
+            before = previous.operators[name]
+            changes = [
+                f"{sign}{counted(count, 'replica')}"
+                for sign, count in (
+                    ("+", now.duplications - before.duplications),
+                    ("-", now.deletions - before.deletions),
+                )
+                if count
+            ]
+            if changes:
+                where = f" ({spread(now.nodes)})" if status.plan and now.nodes else ""
+                line = f"{name}: {', '.join(changes)}, now {now.replicas}{where}"
+                say(self._console, f"{status.seconds:6.1f} s  {line}", "cyan")
+
+
+def _live_table(status: RunStatus) -> RenderableType:
+    numbers = ("replicas", "records/s", "backlog", "records in")
+    table = plain_table("operator", *numbers, *(["nodes"] if status.plan else []), numbers=numbers)
+    for name, op in status.operators.items():
+        cells = [name, str(op.replicas), f"{op.rate:,.0f}", f"{op.backlog:,}", f"{op.records_in:,}"]
+        table.add_row(*cells, *([spread(op.nodes)] if status.plan else []))
+    return Group(Text(f"\nRunning for {status.seconds:.0f} s", "bold"), table)
