@@ -6,7 +6,7 @@ INSTALL := PIP_CONSTRAINT=constraints.txt PIP_BUILD_CONSTRAINT=constraints.txt \
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check
 KERNEL := $(wildcard src/anabranch/planning/kernel/*.py src/anabranch/planning/kernel/*.pxd)
 
-.PHONY: demo test lint install clean
+.PHONY: demo test lint benchmark figure2 install clean
 
 demo: install
 	@$(BIN)/python examples/demo.py $(FILES)
@@ -19,6 +19,12 @@ lint: $(VENV)/installed-lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+benchmark: $(VENV)/installed-benchmark
+	$(BIN)/python -m benchmarks.placement $(SUITES)
+
+figure2: $(VENV)/installed-benchmark
+	$(BIN)/python -m benchmarks.placement.figure2
 
 install: $(VENV)/installed
 

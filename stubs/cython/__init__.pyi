@@ -11,6 +11,8 @@ nogil: AbstractContextManager[None]
 int: Any
 double: Any
 longlong: Any
+ulonglong: Any
+p_ulonglong: type[list[builtins.int]]
 p_void: Any
 p_int: type[list[builtins.int]]
 p_double: type[list[float]]

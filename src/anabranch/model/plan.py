@@ -15,9 +15,9 @@ class Plan:
 
     placement: Placement
     upper_bound_bps: float
-    """No placement sustains more than this."""
+    """No placement sustains more than this; with a rate, none on as few nodes."""
     optimal: bool
-    """Whether it is proved that no placement sustains more."""
+    """Whether it is proved that no placement sustains more; with a rate, that no fewer nodes do."""
     strategy: str
     solve_seconds: float
     pipeline: Pipeline = field(repr=False)

@@ -39,7 +39,7 @@ class Climb:
     def is_proved(self) -> bool:
         return self.best * (1 + TOLERANCE) >= self.upper
 
-    def ask(self, target: float, conflicts: float = _FOREVER, forget: bool = False) -> bool | None:
+    def ask(self, target: float, conflicts: float = math.inf, forget: bool = False) -> bool | None:
         """Whether a placement sustains `target`; None if `conflicts` were too few to tell."""
         search = self.search
         search.aim(target, forget)
@@ -57,7 +57,7 @@ class Climb:
         self.best, self.units = search.sustained, search.units()
         return True
 
-    def maximise(self, conflicts: float = _FOREVER) -> None:
+    def maximise(self, conflicts: float = math.inf) -> None:
         """Climb until the proof, or until about `conflicts` are spent."""
         stop_at = self.search.conflicts + conflicts
         if not self.best and not self.ask(0, conflicts):
@@ -66,11 +66,11 @@ class Climb:
         step, effort = 0.0 if self.units is None else 1.0, self.quick
         while not self.is_proved and (left := stop_at - self.search.conflicts) > 0:
             self._check_clock()
-            step = min(step, math.sqrt(self.upper / self.best) - 1)
+            step = min(step, (self.upper / self.best) ** 0.35 - 1)
             if step > _SMALLEST_STEP:
                 found = self.ask(self.best * (1 + step), min(effort, left))
                 step *= 2 if found else 0.4
-                if not found and self.upper == math.inf and conflicts == _FOREVER:
+                if not found and self.upper == math.inf and conflicts == math.inf:
                     self._find_a_bound()
             elif self.ask(self.best * (1 + TOLERANCE), min(10 * effort, left)) is not None:
                 step = max(1.5 * step, _SMALLEST_STEP / 2)

@@ -57,7 +57,8 @@ def solve(question: Question, deadline: float, time_limit: float) -> tuple[Place
             break
         if not question.budgeting.could_hold(counts):
             continue
-        outcome = solve_problem(question.problem(counts, Limits()), deadline)
+        program = Program(question.problem(counts, Limits()))
+        outcome = program.solve(deadline - time.perf_counter())
         upper, is_proved = max(upper, outcome.upper), is_proved and outcome.is_proved
         if outcome.units is not None:
             placement = question.placement(counts, outcome.units)
@@ -74,41 +75,27 @@ def solve(question: Question, deadline: float, time_limit: float) -> tuple[Place
     )
 
 
-def solve_problem(problem: Problem, deadline: float) -> Outcome:
-    cp_model = require_solver()
-    products = len(problem.layout.crossings.items) * len(problem.weights)
-    if products > _MOST_PRODUCTS:
-        raise InputError(
-            f"the strategy 'cp' would need {products:,} products here, and takes at most "
-            f"{_MOST_PRODUCTS:,}. Use 'optimal'."
-        )
-    if (problem.least > problem.most).any():
-        return Outcome(None, 0.0, True, 0.0)
-    program = _Program(cp_model.CpModel(), problem)
-    solver = cp_model.CpSolver()
-    solver.parameters.num_workers = 1
-    solver.parameters.max_time_in_seconds = max(deadline - time.perf_counter(), 0.01)
-    status = solver.solve(program.model)
-    if status == cp_model.INFEASIBLE:
-        return Outcome(None, 0.0, True, solver.wall_time)
-    if status not in (cp_model.OPTIMAL, cp_model.FEASIBLE):
-        return Outcome(None, math.inf, False, solver.wall_time)
-    units = np.array([[solver.value(count) for count in row] for row in program.counts], np.intc)
-    bound = solver.best_objective_bound
-    upper = program.scale / bound * (1 + 1e-4) if bound > 0 else math.inf
-    return Outcome(units, upper, status == cp_model.OPTIMAL, solver.wall_time)
-
-
-class _Program:
-    def __init__(self, model: Any, problem: Problem) -> None:
-        self.model, self._problem = model, problem
-        self.counts = [
-            [model.new_int_var(least, most, "") for least, most in zip(*rows, strict=True)]
+class Program:
+    def __init__(self, problem: Problem) -> None:
+        products = len(problem.layout.crossings.items) * len(problem.weights)
+        if products > _MOST_PRODUCTS:
+            raise InputError(
+                f"the strategy 'cp' would need {products:,} products here, and takes at most "
+                f"{_MOST_PRODUCTS:,}. Use 'optimal'."
+            )
+        self._problem = problem
+        self._model = model = require_solver().CpModel()
+        model.add(bool((problem.least <= problem.most).all()))
+        self._counts = [
+            [
+                model.new_int_var(min(least, most), most, "")
+                for least, most in zip(*rows, strict=True)
+            ]
             for rows in zip(problem.least.tolist(), problem.most.tolist(), strict=True)
         ]
         self._inside = cache(self._new_region_count)
         self._product = cache(self._new_product)
-        for row, units in zip(self.counts, problem.units.tolist(), strict=True):
+        for row, units in zip(self._counts, problem.units.tolist(), strict=True):
             model.add(sum(row) == units)
         self._add_budgets()
         capacities = problem.layout.capacities
@@ -116,15 +103,30 @@ class _Program:
             np.outer(problem.weights, 1 / capacities[capacities > 0]), 1 / problem.ceilings
         )
         ratios = ratios[ratios > 0]
-        self.scale = _TYPICAL_TERM / float(np.median(ratios)) if len(ratios) else 1.0
+        self._scale = _TYPICAL_TERM / float(np.median(ratios)) if len(ratios) else 1.0
         largest = self._whole(ratios.max(initial=0)) * int(problem.units.sum()) ** 2
         self._fullest = model.new_int_var(0, min(largest, 2**60), "")
         self._add_network()
         self._add_capacities()
         model.minimize(self._fullest)
 
+    def solve(self, seconds: float) -> Outcome:
+        cp_model = require_solver()
+        solver = cp_model.CpSolver()
+        solver.parameters.num_workers = 1
+        solver.parameters.max_time_in_seconds = max(seconds, 0.01)
+        status = solver.solve(self._model)
+        if status == cp_model.INFEASIBLE:
+            return Outcome(None, 0.0, True, solver.wall_time)
+        if status not in (cp_model.OPTIMAL, cp_model.FEASIBLE):
+            return Outcome(None, math.inf, False, solver.wall_time)
+        units = np.array([[solver.value(count) for count in row] for row in self._counts], np.intc)
+        bound = solver.best_objective_bound
+        upper = self._scale / bound * (1 + 1e-4) if bound > 0 else math.inf
+        return Outcome(units, upper, status == cp_model.OPTIMAL, solver.wall_time)
+
     def _whole(self, ratio: float) -> int:
-        return max(1, min(round(ratio * self.scale), _LARGEST_TERM))
+        return max(1, min(round(ratio * self._scale), _LARGEST_TERM))
 
     def _new_region_count(self, group: int, region: int) -> Any:
         layout = self._problem.layout
@@ -132,17 +134,17 @@ class _Program:
         if region & 1:
             return units - self._inside(group, region ^ 1)
         if region < 2 * layout.nodes:
-            return self.counts[group][region // 2]
-        total = self.model.new_int_var(0, units, "")
+            return self._counts[group][region // 2]
+        total = self._model.new_int_var(0, units, "")
         cluster = layout.clusters[region // 2 - layout.nodes]
-        self.model.add(total == sum(self.counts[group][node] for node in members(cluster)))
+        self._model.add(total == sum(self._counts[group][node] for node in members(cluster)))
         return total
 
     def _new_product(self, sender: int, sending: int, reader: int, receiving: int) -> Any:
         most = int(self._problem.units[sender]) * int(self._problem.units[reader])
-        product = self.model.new_int_var(0, most, "")
+        product = self._model.new_int_var(0, most, "")
         factors = [self._inside(sender, sending), self._inside(reader, receiving)]
-        self.model.add_multiplication_equality(product, factors)
+        self._model.add_multiplication_equality(product, factors)
         return product
 
     def _add_budgets(self) -> None:
@@ -156,7 +158,7 @@ class _Program:
             spent = sum(
                 int(cost) * self._inside(*divmod(variable, regions)) for cost, variable in terms
             )
-            self.model.add(spent <= int(limit * scale))
+            self._model.add(spent <= int(limit * scale))
 
     def _add_network(self) -> None:
         layout = self._problem.layout
@@ -170,11 +172,11 @@ class _Program:
                 for sending, receiving in layout.crossings.items[first:end].tolist()
                 for (sender, reader), weight in streams
             )
-            self.model.add(load <= (self._fullest if capacity else 0))
+            self._model.add(load <= (self._fullest if capacity else 0))
 
     def _add_capacities(self) -> None:
         for group, node in np.argwhere(self._problem.ceilings < math.inf).tolist():
-            unused = self.model.new_bool_var("")
-            self.model.add(self.counts[group][node] == 0).only_enforce_if(unused)
+            unused = self._model.new_bool_var("")
+            self._model.add(self._counts[group][node] == 0).only_enforce_if(unused)
             load = self._whole(1 / self._problem.ceilings[group, node])
-            self.model.add(self._fullest >= load).only_enforce_if(~unused)
+            self._model.add(self._fullest >= load).only_enforce_if(~unused)

@@ -1,6 +1,7 @@
 """The `optimal` strategy."""
 
 import contextlib
+import math
 import time
 from dataclasses import replace
 from typing import Self
@@ -19,6 +20,8 @@ from anabranch.planning.reasons import why_none
 from anabranch.planning.shortage import check_room
 from anabranch.planning.sizing import Found, Sizing
 from anabranch.planning.ties import break_ties
+
+_EFFORT_ON_RATES = 400
 
 
 class Interrupted(KeyboardInterrupt):
@@ -57,6 +60,7 @@ class Optimal:
         self._sizing = Sizing(self._question, limits, self._at(1))
         self._descent: Descent | None = None
         self._best_mst: float | None = None
+        self._was_cut_short = False
 
     def plan(self, rate: float | None = None, with_ties_broken: bool = True) -> Plan:
         try:
@@ -82,14 +86,18 @@ class Optimal:
         return self._plan(found, seconds)
 
     def _use_fewest_nodes(self, rate: float) -> None:
+        """Only the number of nodes is proved; the rates before and after get a fixed effort."""
         target = rate * (1 - TOLERANCE)
-        self._sizing = best = Sizing(self._question, self._limits, self._at(1 / 4))
-        with contextlib.suppress(OutOfTimeError):
-            best.maximise()
+        best = self._maximise(None, self._at(1 / 4), _EFFORT_ON_RATES)
         if not best.is_proved and not (best.found and best.found.mst >= target):
-            self._sizing = best = Sizing(self._question, self._limits, self._at(1), best.found)
+            self._sizing = Sizing(self._question, self._limits, self._at(1))
             with contextlib.suppress(OutOfTimeError):
-                best.maximise()
+                self._sizing.reach(target, like=best.found.placement if best.found else None)
+            if self._sizing.found:
+                best = self._sizing
+            else:
+                best.upper = min(best.upper, target if self._sizing.is_proved else math.inf)
+                self._sizing = best
         if not best.found:
             return
         if best.found.mst < target:
@@ -97,11 +105,18 @@ class Optimal:
         self._best_mst = best.found.mst
         self._descent = descent = Descent(self._question, self._limits, "max_nodes", best.found)
         with contextlib.suppress(OutOfTimeError):
-            descent.run(target, self._at(3 / 4))
+            descent.run(target, self._at(0.9))
         self._limits = descent.limits
-        if descent.found is not best.found or not best.is_proved:
-            self._sizing = Sizing(self._question, self._limits, self._at(1), descent.found)
-            self._sizing.maximise()
+        if descent.found is not best.found:
+            self._maximise(descent.found, self._at(1), _EFFORT_ON_RATES)
+
+    def _maximise(self, start: Found | None, deadline: float, effort: float) -> Sizing:
+        self._sizing = Sizing(self._question, self._limits, deadline, start)
+        try:
+            self._sizing.maximise(effort)
+        except OutOfTimeError:
+            self._was_cut_short = True
+        return self._sizing
 
     def _too_fast(self, rate: float, best: Plan) -> NoPlacementError:
         assert best.bottleneck
@@ -131,7 +146,7 @@ class Optimal:
         plan = Plan(
             found.placement,
             evaluation.mst_bps if is_best else max(self._sizing.upper, evaluation.mst_bps),
-            is_best and (not self._descent or self._descent.is_proved),
+            self._descent.is_proved and not self._was_cut_short if self._descent else is_best,
             "optimal",
             seconds,
             pipeline,

@@ -44,22 +44,23 @@ class Sizing:
         self._like = limits.current
         self._tried: set[tuple[tuple[int, int], ...]] = set()
 
-    def maximise(self) -> None:
+    def maximise(self, effort: float = math.inf) -> None:
+        """`effort` counts quick budgets: each is a few conflicts for every node."""
         root = self._question.counts
         if self._is_satisfied:
-            pass
+            self.is_proved = True
         elif _is_settled(root):
             climb = self._climb(root)
             try:
-                climb.maximise()
+                climb.maximise(effort * climb.quick)
             finally:
                 self._keep(root, climb)
                 self.upper = climb.upper
+            self.is_proved = climb.is_proved
         else:
             self._improve_locally()
             self._bound(root)
-            self._exhaust(root)
-        self.is_proved = True
+            self.is_proved = self._exhaust(root, effort)
 
     def reach(
         self, target: float, effort: float = math.inf, like: Placement | None = None

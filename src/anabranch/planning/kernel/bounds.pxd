@@ -12,6 +12,8 @@ cdef class Bounds:
     cdef int* low
     cdef int* root
     cdef int* latest
+    cdef unsigned long long* present
+    cdef unsigned long long* bit_of
 
     cdef int size, level
     cdef Py_ssize_t longest_trail

@@ -19,6 +19,12 @@ class Bounds:
         self.root = memory.ints(self.variables)
         # Trail positions start at 1, so 0 stands for none.
         self.latest = memory.ints(self.variables)
+        # By region: a bit for each group that is known to be there. Groups from 63 on share the
+        # last bit, which stays set.
+        self.present = memory.words(self.regions)
+        self.bit_of = memory.words(self.groups)
+        for group in range(self.groups):
+            self.bit_of[group] = cython.cast(cython.ulonglong, 1) << min(group, 63)
         self.size = 1
         self.level = 0
 
@@ -46,6 +52,9 @@ class Bounds:
         self.rule_at[at] = rule
         self.constraint_at[at] = constraint
         self.latest[variable] = at
+        if not self.low[variable]:
+            group = variable // self.regions
+            self.present[variable - group * self.regions] |= self.bit_of[group]
         self.low[variable] = count
         if self.level == 0:
             self.root[variable] = count
@@ -65,6 +74,10 @@ class Bounds:
             variable = self.changed[at]
             self.low[variable] = self.before[at]
             self.latest[variable] = self.earlier[at]
+            if not self.before[at]:
+                group = variable // self.regions
+                if group < 63:
+                    self.present[variable - group * self.regions] ^= self.bit_of[group]
             if level < 0:
                 self.root[variable] = 0
         self.size = keep

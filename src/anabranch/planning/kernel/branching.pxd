@@ -8,7 +8,7 @@ cimport cython
 cdef class Branching:
     cdef Bounds bounds
     cdef Traffic traffic
-    cdef bint thrifty
+    cdef bint thrifty, is_small
     cdef int idle_group, restarts
     cdef int* guide
     cdef int* last_held
@@ -24,6 +24,7 @@ cdef class Branching:
     cdef void age(self) noexcept nogil
     cdef void remember(self) noexcept nogil
     cdef bint decide(self) noexcept nogil
+    cdef bint _is_guided(self) noexcept nogil
     cdef int _choose_group(self) noexcept nogil
     cdef void _place(self, int group) noexcept nogil
     cdef double _appeal(self, int group, int node, int room) noexcept nogil

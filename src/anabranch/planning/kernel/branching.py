@@ -19,6 +19,8 @@ class Branching:
         self.thrifty = problem.thrifty
         self.idle_group = problem.idle_group
         self.restarts = 0
+        # Settling counts one by one takes a decision, and a scan of them all, for each count.
+        self.is_small = self.bounds.variables <= 2000
         self.guide = memory.ints(self.bounds.variables)
         self.last_held = memory.ints(self.bounds.variables)
         # By pair of a variable and its opposite.
@@ -63,12 +65,15 @@ class Branching:
 
     def decide(self) -> bool:
         """Take a decision; False if every unit is placed."""
-        if self.restarts & 1 and self._settle_most_blamed():
+        if self.restarts & 1 and self.is_small and self._settle_most_blamed():
             return True
         group = self._choose_group()
         if group >= 0:
             self._place(group)
         return group >= 0
+
+    def _is_guided(self) -> bool:
+        return not self.restarts or not (self.is_small or self.restarts & 1)
 
     def _choose_group(self) -> int:
         """The group with the most failures for each place that it has to spare."""
@@ -96,7 +101,7 @@ class Branching:
                 if appeal > best:
                     chosen, best = base + 2 * node, appeal
         count = low[chosen] + 1
-        if not self.restarts:
+        if self._is_guided():
             count = max(count, min(self.guide[chosen], units - low[chosen + 1]))
         self.bounds.decide(chosen, count)
 
@@ -108,7 +113,7 @@ class Branching:
             idle = self.idle_group * regions + 2 * node
             if low[idle + 1] == self.bounds.whole[idle]:  # The node is in use already.
                 appeal += 1e5
-        if self.restarts:
+        if not self._is_guided():
             return self.blame_of[variable >> 1] + 1e-30 * appeal
         if self.thrifty:
             return self.traffic.kept_inside(group, node) + 1e-30 * appeal

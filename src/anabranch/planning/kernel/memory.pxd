@@ -6,6 +6,7 @@ cdef class Memory:
     cdef void* _own(self, void* block) except NULL
     cdef int* ints(self, Py_ssize_t count) except NULL
     cdef int* unset_ints(self, Py_ssize_t count) except NULL
+    cdef unsigned long long* words(self, Py_ssize_t count) except NULL
     cdef double* doubles(self, Py_ssize_t count) except NULL
     cdef double* unset_doubles(self, Py_ssize_t count) except NULL
     cdef int* ints_of(self, object array) except NULL

@@ -37,6 +37,9 @@ class Memory:
         """Pages that are never written cost nothing, so these may have a worst-case size."""
         return cython.cast(cython.p_int, self._own(malloc((count + 1) * cython.sizeof(cython.int))))
 
+    def words(self, count: int) -> Ints:
+        return cython.cast(cython.p_ulonglong, self._own(calloc(count + 1, 8)))
+
     def doubles(self, count: int) -> Doubles:
         return cython.cast(
             cython.p_double, self._own(calloc(count + 1, cython.sizeof(cython.double)))

@@ -29,7 +29,7 @@ cdef class Search:
     cdef double target
     cdef int noticed, failed_rule, failed_constraint
     cdef long long restart_at
-    cdef int kept
+    cdef int patience, kept
     cdef readonly long long conflicts, steps
     cdef readonly double sustained
     cdef readonly bint refuted

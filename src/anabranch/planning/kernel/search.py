@@ -47,6 +47,8 @@ class Search:
         self.target = self.sustained = 0.0
         self.noticed = self.failed_rule = self.failed_constraint = 0
         self.conflicts = self.steps = self.restart_at = 0
+        # Conflicts before a restart, after which every unit must be placed again.
+        self.patience = max(30, self.bounds.nodes)
         self.kept = 1000
         self.refuted = False
 
@@ -59,7 +61,7 @@ class Search:
         self.traffic.per_target = 1 / max(target, 1e-200)
         self._begin(0 if forget else self.nogoods.count)
         self.branching.restarts = 0
-        self.restart_at = self.conflicts + 30
+        self.restart_at = self.conflicts + self.patience
 
     def run(self, conflicts: int, steps: int) -> bool:
         """True once a placement is found. Pauses when either counter reaches its argument."""
@@ -150,7 +152,7 @@ class Search:
             self.kept = min(self.kept + 50, self.nogoods.most // 2)
         elif self.conflicts >= self.restart_at:
             self.branching.restarts += 1
-            self.restart_at = self.conflicts + 30 * luby(self.branching.restarts + 1)
+            self.restart_at = self.conflicts + self.patience * luby(self.branching.restarts + 1)
             if self.bounds.level:
                 self._backtrack(0)
 

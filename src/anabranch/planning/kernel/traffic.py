@@ -84,12 +84,17 @@ class Traffic(Rule):
         Returns how many are involved; the caller clears their `marginal` again.
         """
         low, regions, marginal = self.bounds.low, self.bounds.regions, self.marginal
+        stream_ends, bit_of = self.stream_ends, self.bounds.bit_of
         involved, total = 0, 0.0
         for crossing in range(self.start[resource], self.start[resource + 1]):
             sending, receiving = self.ends[2 * crossing], self.ends[2 * crossing + 1]
+            here, there = self.bounds.present[sending], self.bounds.present[receiving]
             for stream in range(self.streams):
-                sender = self.stream_ends[2 * stream] * regions + sending
-                reader = self.stream_ends[2 * stream + 1] * regions + receiving
+                sending_group, reading_group = stream_ends[2 * stream], stream_ends[2 * stream + 1]
+                if not (here & bit_of[sending_group] | there & bit_of[reading_group]):
+                    continue
+                sender = sending_group * regions + sending
+                reader = reading_group * regions + receiving
                 senders, readers = low[sender], low[reader]
                 if looking_back:
                     senders, readers = self.bounds.seen(sender), self.bounds.seen(reader)
