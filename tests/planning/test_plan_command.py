@@ -63,3 +63,75 @@ def test_bad_input_is_one_line_and_status_2(folder, args, message):
     assert (result.returncode, result.stdout) == (2, "")
     assert message in result.stderr
     assert result.stderr.count("\n") == 1
+
+
+def test_compare_lists_every_strategy():
+    plans = json_of("compare", *EXAMPLE)["plans"]
+    assert len(plans) == 6
+    assert plans["cp"]["mst_bps"] == plans["optimal"]["mst_bps"] > plans["round-robin"]["mst_bps"]
+    assert plans["round-robin"]["nodes_used"] == 5
+
+
+def test_check_gives_each_resources_use_and_the_exceeding():
+    checked = json_of("check", *EXAMPLE, ROOT / "examples/running.yaml", "--rate", "60 Mbit/s")
+    load = 60e6 * 0.959 * (1 + 1.309) / 2
+    assert checked["exceeding_bps"] == pytest.approx(load - 25e6)
+    assert [(r["to"], r["utilisation"], r["exceeding_bps"]) for r in checked["resources"]] == [
+        ("cloud", pytest.approx(load / 25e6), pytest.approx(load - 25e6)),
+        ("edge-1", pytest.approx(0.75), 0),
+    ]
+    assert (checked["optimal"], checked["upper_bound_bps"]) == (False, pytest.approx(67.5e6))
+
+
+def test_a_saved_plan_can_be_checked_and_moved_from_in_place(folder):
+    saved = json_of("plan", *EXAMPLE, "-o", "plan.json")
+    assert json_of("check", *EXAMPLE, "plan.json")["optimal"]
+    Path("changed.yaml").write_text(EXAMPLE[1].read_text().replace("edge-2", "edge-9"))
+    moved = json_of(
+        "plan",
+        EXAMPLE[0],
+        "changed.yaml",
+        "--current",
+        "plan.json",
+        "--max-moves",
+        2,
+        "-o",
+        "plan.json",
+    )
+    assert moved["moves"] == [{"operator": "split", "from": "edge-2", "to": "edge-9"}] * 2
+    assert moved["mst_bps"] == saved["mst_bps"]
+
+
+def test_rate_and_explain_as_json():
+    plan = json_of("plan", *EXAMPLE, "--rate", "5 Mbit/s", "--explain")
+    assert (plan["nodes_used"], plan["rate_bps"]) == (2, 5e6)
+    assert plan["headroom"] == plan["mst_bps"] / 5e6
+    assert plan["upgrades"][0]["operator"] == "count"
+    assert {loss["node"] for loss in plan["node_losses"] if not loss["mst_bps"]} == {
+        "gateway",
+        "cloud",
+    }
+    assert anabranch("plan", *EXAMPLE, "--rate", "1 Gbit/s").returncode == 1
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "status", "message"),
+    [
+        ("edge-1: 3", "edge-9: 3", 2, "mine.yaml:3: split.edge-9: unknown node 'edge-9'"),
+        (
+            "edge-1: 3",
+            "edge-1: 2",
+            2,
+            "mine.yaml:3: split: it has 2 replicas here and 3 in the pipeline",
+        ),
+        ("split:", "splt:", 2, "mine.yaml:3: splt: the pipeline has no operator 'splt'"),
+        ("write: {cloud: 1}", "", 2, "the operator 'write' is missing"),
+        ("edge-1: 1, cloud: 1", "edge-1: 2", 1, "edge-1 has 4 slots for 5 replicas"),
+        ("gateway: 1", "cloud: 1", 1, "'read' is on cloud, and its pin allows gateway"),
+    ],
+)
+def test_check_refuses_a_wrong_placement(folder, old, new, status, message):
+    Path("mine.yaml").write_text((ROOT / "examples/running.yaml").read_text().replace(old, new))
+    result = anabranch("check", *EXAMPLE, "mine.yaml")
+    assert result.returncode == status
+    assert message in result.stderr

@@ -4,6 +4,8 @@ import math
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 
+_AS_DIGITS = bytes.maketrans(b"\0\1", b"01")
+
 
 def members(nodes: int) -> Iterator[int]:
     """The indices in a set of nodes that is stored as the bits of an integer."""
@@ -29,8 +31,13 @@ class Routes:
         self._choices: dict[int, list[tuple[float, int]]] = {}
         self._widths: dict[int, float] = {}
 
-    def between(self, sender: int, receiver: int) -> tuple[int, ...] | None:
-        """The route over listed links. Asking for one receiver after another is fastest."""
+    def between(
+        self, sender: int, receiver: int, wide_enough: float = math.inf
+    ) -> tuple[int, ...] | None:
+        """The route over listed links. Asking for one receiver after another is fastest.
+
+        As part of a longer route whose other links are narrower, all that is `wide_enough` ties.
+        """
         if self._bandwidths[sender * self._size + receiver]:
             return sender, receiver
         rings = self._rings_around(receiver)
@@ -40,7 +47,7 @@ class Routes:
         if receiver != self._receiver:
             self._receiver, self._choices, self._widths = receiver, {}, {receiver: math.inf}
         self._explore(sender, hops, rings)
-        width, route = self._widths[sender], [sender]
+        width, route = min(self._widths[sender], wide_enough), [sender]
         while route[-1] != receiver:
             route.append(next(node for wide, node in self._choices[route[-1]] if wide >= width))
         return tuple(route)
@@ -96,4 +103,4 @@ class Routes:
 
 
 def _linked(bandwidths: Sequence[float]) -> int:
-    return int("".join(["1" if bandwidth else "0" for bandwidth in bandwidths[::-1]]), 2)
+    return int(bytes(map(bool, bandwidths[::-1])).translate(_AS_DIGITS), 2)

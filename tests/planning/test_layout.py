@@ -1,0 +1,71 @@
+"""The kernel's regions and resources against the evaluator, on networks too large for brute force."""
+
+import random
+from collections import Counter
+from dataclasses import replace
+
+import pytest
+from support.cases import small_network
+
+from anabranch import load_network, load_pipeline
+from anabranch.model.loads import evaluate
+from anabranch.model.measures import path_latency
+from anabranch.planning.climb import Climb
+from anabranch.planning.groups import groups_of
+from anabranch.planning.optimal import pose
+from anabranch.planning.question import Limits
+
+
+def core_with_leaves(rng):
+    network = small_network(rng, hosts=3, routers=3)
+    anchors = list(network["nodes"])
+    for index in range(rng.randint(2, 8)):
+        name = f"leaf{index}"
+        network["nodes"][name] = {"slots": 2} | rng.choice(
+            [{}, {}, {"uplink": "15 Mbit/s"}, {"downlink": "15 Mbit/s"}]
+        )
+        link = {
+            "bandwidth": f"{rng.choice([10, 20, 90])} Mbit/s",
+            "latency": f"{rng.randint(0, 5)} ms",
+        }
+        network["links"].append({"between": [name, rng.choice(anchors)], **link})
+    return network
+
+
+def sustained(problem, units):
+    climb = Climb(replace(problem, least=units, most=units, twins=problem.twins[:0]), float("inf"))
+    return climb.best if climb.ask(0) else 0
+
+
+@pytest.mark.parametrize("block", range(4))
+def test_the_kernel_scores_a_placement_as_the_evaluator_does(block):
+    operators = {
+        "a": {"replicas": 2},
+        "b": {"inputs": ["a"], "replicas": 3},
+        "c": {"inputs": ["b"]},
+    }
+    pipeline = load_pipeline({"operators": operators})
+    twins = 0
+    for seed in range(100 * block, 100 * block + 100):
+        rng = random.Random(seed)
+        network = load_network(core_with_leaves(rng))
+        question = pose(pipeline, network, with_latency=True)
+        slots = [node.name for node in network.nodes for _ in range(node.slots)]
+        for _ in range(6):
+            homes = rng.sample(slots, 6)
+            placement = {"a": Counter(homes[:2]), "b": Counter(homes[2:5]), "c": Counter(homes[5:])}
+            units = question.units(groups_of(pipeline, question.counts), placement)
+            mst, latency = (
+                evaluate(pipeline, network, placement).mst_bps,
+                path_latency(pipeline, network, placement),
+            )
+            problem = question.problem(question.counts, Limits(max_latency=latency))
+            assert sustained(problem, units) == pytest.approx(mst), seed
+            if latency:
+                assert not sustained(replace(problem, max_latency=latency - 1e-4), units), seed
+            for first, second in problem.twins.reshape(-1, 2):
+                swapped = units.copy()
+                swapped[:, [first, second]] = units[:, [second, first]]
+                assert sustained(problem, swapped) == pytest.approx(mst), seed
+                twins += 1
+    assert twins
