@@ -2,7 +2,7 @@
 
 Their equation 4 bounds `D * load` by each bandwidth. With `Z = 1 / D` that is
 `load / bandwidth <= Z`, which is linear in the products of counts, so this minimises Z. Loads are
-rounded to whole numbers, and a proof holds to about a relative 1e-5.
+rounded to whole numbers, and a proof holds to about a relative 1e-4.
 """
 
 import itertools
@@ -23,7 +23,8 @@ from anabranch.planning.question import Limits, Question
 from anabranch.planning.reasons import why_none
 
 _MOST_PRODUCTS = 500_000
-_TYPICAL_TERM = 1e6
+# Ten times finer, and CP-SAT finds no placement at all for some routed cases.
+_TYPICAL_TERM = 1e5
 _LARGEST_TERM = 10**13
 
 
@@ -122,7 +123,7 @@ class Program:
             return Outcome(None, math.inf, False, solver.wall_time)
         units = np.array([[solver.value(count) for count in row] for row in self._counts], np.intc)
         bound = solver.best_objective_bound
-        upper = self._scale / bound * (1 + 1e-4) if bound > 0 else math.inf
+        upper = self._scale / bound * (1 + 1e-3) if bound > 0 else math.inf
         return Outcome(units, upper, status == cp_model.OPTIMAL, solver.wall_time)
 
     def _whole(self, ratio: float) -> int:
