@@ -11,7 +11,7 @@ from support.cases import hard_case, known_cases
 from support.commands import anabranch, write_json
 from support.reference import Reference
 
-from anabranch import NoPlacementError, load_network, load_pipeline, plan
+from anabranch import InputError, NoPlacementError, load_network, load_pipeline, plan
 from anabranch.planning import climb, kernel
 from anabranch.planning.optimal import Interrupted
 
@@ -56,7 +56,7 @@ def test_a_search_cut_short_brackets_the_optimum(looks, monkeypatch):
 
 def test_the_time_limit_gives_a_legal_plan_and_a_finite_bound():
     pipeline, network = hard_case()
-    found = plan(load_pipeline(pipeline), load_network(network), time_limit=0.3)
+    found = plan(load_pipeline(pipeline), load_network(network), time_limit=0)
     assert not found.optimal
     assert Reference(pipeline, network).is_legal(found.placement)
     assert found.mst_bps < found.upper_bound_bps < float("inf")
@@ -93,6 +93,19 @@ def test_competing_for_fast_nodes_is_settled_by_counting():
     nodes = {f"n{i}": {"slots": 2, "speed": 2 + i / 100 if i < 22 else 1} for i in range(40)}
     found = solve(operators, nodes, default_bandwidth="unlimited")
     assert (found.optimal, found.mst_bps) == (True, pytest.approx(15e6))
+
+
+@pytest.mark.parametrize(
+    ("operators", "nodes", "message"),
+    [
+        ({f"o{i}": {} for i in range(501)}, 1, "501 operators. A pipeline has 1 to 500"),
+        ({"a": {}}, 4001, "4001 nodes. A network has 1 to 4000"),
+        ({f"o{i}": {"replicas": 100_000} for i in range(9)}, 300, "over the limit of 200,000,000"),
+    ],
+)
+def test_sizes_past_the_limits_are_refused(operators, nodes, message):
+    with pytest.raises(InputError, match=message):
+        solve(operators, {f"n{i}": {"slots": 5000} for i in range(nodes)})
 
 
 TWO_NODES = {"a": {"slots": 2, "resources": {"gpu": 1}}, "b": {"slots": 4}}

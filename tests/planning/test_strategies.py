@@ -1,3 +1,4 @@
+import signal
 import sys
 
 import pytest
@@ -99,3 +100,10 @@ def test_without_or_tools_cp_says_how_to_get_it(monkeypatch):
         plan(CHAIN, NETWORK, strategy="cp")
     with pytest.warns(UserWarning, match="cp is left out"):
         assert "cp" not in compare(CHAIN, NETWORK)
+
+
+@pytest.mark.parametrize("strategy", ["cp", "graph-partitioning"])
+def test_another_solver_leaves_ctrl_c_to_python(strategy):
+    plan(CHAIN, NETWORK, strategy=strategy)
+    with pytest.raises(KeyboardInterrupt):
+        signal.raise_signal(signal.SIGINT)

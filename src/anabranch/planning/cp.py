@@ -7,6 +7,8 @@ rounded to whole numbers, and a proof holds to about a relative 1e-4.
 
 import itertools
 import math
+import signal
+import threading
 import time
 from dataclasses import dataclass
 from functools import cache
@@ -117,6 +119,9 @@ class Program:
         solver.parameters.num_workers = 1
         solver.parameters.max_time_in_seconds = max(seconds, 0.01)
         status = solver.solve(self._model)
+        # CP-SAT takes Ctrl-C for itself, and leaves the signal set to kill the process.
+        if threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGINT, signal.getsignal(signal.SIGINT))
         if status == cp_model.INFEASIBLE:
             return Outcome(None, 0.0, True, solver.wall_time)
         if status not in (cp_model.OPTIMAL, cp_model.FEASIBLE):

@@ -45,7 +45,9 @@ class Descent:
             value = (guess_above + self.value - step) / 2 if is_guess else self.value - step
             sizing = Sizing(self._question, self._within(value), deadline)
             like = None if self._limit == "max_moves" else self.found.placement
-            if found := sizing.reach(target, _EFFORT_OF_A_GUESS if is_guess else effort, like):
+            if found := sizing.reach(
+                target, min(effort, _EFFORT_OF_A_GUESS) if is_guess else effort, like
+            ):
                 self.found, self.value = found, self._measure(found.placement)
             elif is_guess:
                 guess_above = value

@@ -6,13 +6,14 @@ import time
 from dataclasses import replace
 from typing import Self
 
-from anabranch.model.errors import NoPlacementError
+from anabranch.model.errors import InputError, NoPlacementError
 from anabranch.model.loads import evaluate
 from anabranch.model.network import Network
 from anabranch.model.pipeline import Pipeline
 from anabranch.model.plan import Plan
 from anabranch.model.rules import allowances
 from anabranch.model.units import format_duration, format_rate
+from anabranch.planning.bound import plain_bound
 from anabranch.planning.climb import TOLERANCE, OutOfTimeError
 from anabranch.planning.descent import Descent
 from anabranch.planning.question import Limits, Question
@@ -22,6 +23,7 @@ from anabranch.planning.sizing import Found, Sizing
 from anabranch.planning.ties import break_ties
 
 _EFFORT_ON_RATES = 400
+_LONGEST_TRAIL = 200_000_000
 
 
 class Interrupted(KeyboardInterrupt):
@@ -35,7 +37,17 @@ def pose(pipeline: Pipeline, network: Network, with_latency: bool = False) -> Qu
     """Raises `InputError` if the files disagree, and `NoPlacementError` if room is short."""
     allowed = allowances(pipeline, network)
     check_room(pipeline, network, allowed)
-    return Question(pipeline, network, allowed, with_latency)
+    question = Question(pipeline, network, allowed, with_latency)
+    replicas, places = (
+        sum(most for _, most in question.counts.values()),
+        question.layout.regions // 2,
+    )
+    if replicas * places > _LONGEST_TRAIL:
+        raise InputError(
+            f"up to {replicas:,} replicas on {places:,} nodes and sites are over the limit of "
+            f"{_LONGEST_TRAIL:,} for their product. Narrow the ranges, or plan a part at a time."
+        )
+    return question
 
 
 class NotInTimeError(NoPlacementError):
@@ -143,9 +155,10 @@ class Optimal:
         is_best = self._sizing.is_proved and (
             not self._descent or self._limits.max_nodes is not None
         )
+        upper = 0.0 if is_best else min(self._sizing.upper, plain_bound(self._question))
         plan = Plan(
             found.placement,
-            evaluation.mst_bps if is_best else max(self._sizing.upper, evaluation.mst_bps),
+            max(upper, evaluation.mst_bps),
             self._descent.is_proved and not self._was_cut_short if self._descent else is_best,
             "optimal",
             seconds,

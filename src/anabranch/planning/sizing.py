@@ -170,7 +170,7 @@ class Sizing:
     def _exhaust(self, root: Counts, most_effort: float = math.inf) -> bool:
         """Hard boxes wait until the easy ones are done, and then get four times the effort."""
         order = itertools.count(0, -1)
-        boxes = [(2.0, next(order), root)]
+        boxes = [(min(2.0, most_effort), next(order), root)]
         while boxes and not self._is_satisfied:
             effort, _, box = heapq.heappop(boxes)
             most_effort -= effort

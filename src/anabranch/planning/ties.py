@@ -20,15 +20,17 @@ from anabranch.planning.sizing import Found
 _BOUNDLESS = 1e150
 _STEPS = 60_000
 _STEPS_PER_PLACE = 8
+_CHEAP_PLACES = 3_000
 
 
 def break_ties(question: Question, limits: Limits, found: Found) -> Found:
     target = min(found.mst * (1 - 1e-12), _BOUNDLESS)
+    places = len(question.counts) * len(question.nodes)
     if limits.current is not None:
         descent = Descent(question, limits, "max_moves", found)
-        descent.run(target, math.inf, effort=40)
+        descent.run(target, math.inf, effort=min(40, 4000 / places))
         limits, found = descent.limits, descent.found
-    budget = _Budget(_STEPS + _STEPS_PER_PLACE * len(question.counts) * len(question.nodes))
+    budget = _Budget(_STEPS + _STEPS_PER_PLACE * places)
     best = _Thrift(question, limits, found.counts, found, target, budget)
     best.lower_traffic()
     for name, (least, _) in question.counts.items():
@@ -94,6 +96,8 @@ class _Thrift:
             problem.least[fixed] = problem.most[fixed] = self._units[fixed]
         problem.layout.capacities[-1] = traffic * self._target
         search.aim(self._target, forget=True)
+        # Learning from the total traffic takes time that grows with the square of the places.
+        conflicts = math.ceil(conflicts * min(1, _CHEAP_PLACES / problem.most.size) ** 2)
         before = search.steps
         is_found = search.run(
             search.conflicts + conflicts, before + max(self._budget.steps, _STEPS)
