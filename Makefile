@@ -6,7 +6,7 @@ INSTALL := PIP_CONSTRAINT=constraints.txt PIP_BUILD_CONSTRAINT=constraints.txt \
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check
 KERNEL := $(wildcard src/anabranch/planning/kernel/*.py src/anabranch/planning/kernel/*.pxd)
 
-.PHONY: demo test lint benchmark figure2 install clean
+.PHONY: demo test lint benchmark figure2 explore install clean
 
 demo: install
 	@$(BIN)/python examples/demo.py $(FILES)
@@ -25,6 +25,9 @@ benchmark: $(VENV)/installed-benchmark
 
 figure2: $(VENV)/installed-benchmark
 	$(BIN)/python -m benchmarks.placement.figure2
+
+explore: install
+	$(BIN)/python -m benchmarks.protocol $(SUITES)
 
 install: $(VENV)/installed
 

@@ -17,6 +17,7 @@ __all__ = [
     "Plan",
     "RunError",
     "RunStatus",
+    "Simulation",
     "Stream",
     "check",
     "compare",
@@ -26,6 +27,7 @@ __all__ = [
     "load_pipeline",
     "plan",
     "run",
+    "simulate",
 ]
 
 _HOMES = {
@@ -40,6 +42,8 @@ _HOMES = {
     "planning.api": ("check", "compare", "explain", "plan"),
     "runtime.api": ("run",),
     "runtime.progress": ("RunStatus",),
+    "simulation.api": ("simulate",),
+    "simulation.result": ("Simulation",),
 }
 
 if TYPE_CHECKING:
@@ -55,6 +59,8 @@ if TYPE_CHECKING:
     from anabranch.planning.api import check, compare, explain, plan
     from anabranch.runtime.api import run
     from anabranch.runtime.progress import RunStatus
+    from anabranch.simulation.api import simulate
+    from anabranch.simulation.result import Simulation
 else:
 
     def __getattr__(name: str) -> object:

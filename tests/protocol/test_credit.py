@@ -1,23 +1,29 @@
 from collections import Counter
 
-from anabranch.replica.events import Data
-from anabranch.replica.inbox import CreditLimits, Inbox
-from anabranch.replica.outbox import Outbox, Route
+import pytest
+
+from anabranch.replica.events import Credit, Data
+from anabranch.replica.inbox import Inbox
+from anabranch.replica.limits import Limits
+from anabranch.replica.outbox import Outbox
 from anabranch.scaling.messages import Peer
+from anabranch.scaling.route import Route
 
-SENDER = Peer(1, "sender")
-READERS = {id: Peer(id, "reader", node=f"n{id}", index=id) for id in range(3)}
+SENDER = Peer(9, "sender", node="n1")
+READERS = [Peer(id, "reader", node=f"n{id}", index=id) for id in range(3)]
 
 
-def outbox_with(grouping, credit):
-    outbox = Outbox([Route("reader", grouping)], node="n1")
-    outbox.follow(READERS)
-    for peer in READERS.values():
-        outbox.add_credit(peer, credit)
+def outbox_with(grouping, credits, capacities=(0, 0, 0), even=False, me=SENDER):
+    outbox = Outbox([Route("reader", grouping, even)], me)
+    for peer, records, capacity in zip(READERS, credits, capacities, strict=True):
+        outbox.add(peer)
+        outbox.add_credit(peer, Credit(records, capacity))
     return outbox
 
 
-def received(outbox):
+def received(outbox, batches=0):
+    for _ in range(batches):
+        outbox.put(0, range(5), None)
     totals = Counter()
     for send in outbox.flush():
         totals[send.to.id] += len(send.message.records)
@@ -25,38 +31,49 @@ def received(outbox):
 
 
 def test_a_shuffle_takes_turns():
-    outbox = outbox_with("shuffle", 100)
-    for _ in range(6):
-        outbox.put(0, range(5), None)
-    assert received(outbox) == {0: 10, 1: 10, 2: 10}
+    assert received(outbox_with("shuffle", [100] * 3), batches=6) == {0: 10, 1: 10, 2: 10}
+
+
+def test_a_shuffle_follows_its_readers_capacities():
+    totals = received(outbox_with("shuffle", [9999] * 3, (100, 200, 500)), batches=800)
+    assert [totals[id] for id in range(3)] == pytest.approx([500, 1000, 2500], abs=10)
+
+
+def test_senders_do_not_all_start_at_one_reader():
+    senders = [Peer(id, "sender") for id in range(10, 40)]
+    firsts = sum((received(outbox_with("shuffle", [9] * 3, me=me), 1) for me in senders), Counter())
+    assert [firsts[id] for id in range(3)] == pytest.approx([50] * 3, abs=10)
+
+
+def test_a_reader_without_credit_is_passed_over_unless_the_split_must_be_even():
+    assert received(outbox_with("shuffle", [100, 5, 100]), batches=9) == {0: 20, 1: 5, 2: 20}
+    assert max(received(outbox_with("shuffle", [100, 5, 100], even=True), 9).values()) <= 10
 
 
 def test_nothing_is_sent_beyond_credit():
-    outbox = outbox_with("shuffle", 4)
-    outbox.put(0, range(100), None)
-    assert received(outbox) == {0: 4, 1: 4, 2: 4}
-    assert (outbox.waiting, outbox.room()) == (88, 0)
+    outbox = outbox_with("shuffle", [4] * 3)
+    assert (outbox.room(100), outbox.room(5)) == (12, 5)
+    assert received(outbox, batches=20) == {0: 4, 1: 4, 2: 4}
+    assert (outbox.waiting, outbox.room(100)) == (88, 0)
 
 
 def test_a_broadcast_reaches_all_and_a_local_stream_only_its_node():
     for grouping, expected in [("broadcast", {0: 5, 1: 5, 2: 5}), ("local", {1: 5})]:
-        outbox = outbox_with(grouping, 100)
-        outbox.put(0, range(5), None)
-        assert received(outbox) == expected
+        assert received(outbox_with(grouping, [100] * 3), batches=1) == expected
 
 
 def largest_window(seconds_per_record, record_bytes):
-    inbox, now, largest = Inbox(CreditLimits()), 0.0, 0
-    sends = inbox.follow({SENDER.id: SENDER})
+    inbox, now, largest = Inbox(Limits()), 0.0, 0
+    slice = max(1, int(0.02 / seconds_per_record))
+    sends = inbox.open([SENDER], 1, 0)
     for _ in range(300):
         for send in sends:
-            inbox.put(
-                SENDER, Data(range(send.message.records), send.message.records * record_bytes)
-            )
+            records = send.message.records
+            inbox.put(SENDER, Data(range(records), records * record_bytes))
         largest = max(largest, inbox.backlog)
-        count = sum(map(len, inbox.peek(max(1, int(0.02 / seconds_per_record)))))
+        count = sum(map(len, inbox.peek(slice)))
         now += seconds_per_record * count
-        sends = inbox.consume(count, now)
+        sends = inbox.consume(count, now, slice, 0)
     return largest
 
 

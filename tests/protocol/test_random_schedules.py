@@ -1,46 +1,40 @@
 from collections import Counter
+from dataclasses import replace
 
 import pytest
-from support.world import CHAIN, DIAMOND, MERGE, World
 
-from anabranch.scaling.membership import Phase
+from anabranch.scaling.membership import ProtocolError
+from anabranch.scaling.policy import Scaling
+from anabranch.simulation.guards import GUARDS
+from anabranch.simulation.rig import DIAMOND, MERGE, Rig, ViolationError, chain
+from anabranch.simulation.schedules import Schedule
 
-GRAPHS = pytest.mark.parametrize(
-    "graph", [CHAIN, DIAMOND, MERGE], ids=["chain", "diamond", "merge"]
-)
 
-
-@GRAPHS
-@pytest.mark.parametrize("most", [None, 3])
-def test_every_record_arrives_once_and_every_replica_ends(graph, most):
+def actions_of(rig, seeds):
     actions = Counter()
-    for seed in range(60):
-        world = World(graph, seed, records=60, most=most)
-        while world.step():
-            pass
-        assert world.delivered == world.expected(60), seed
-        assert not world.living(), seed
-        actions += world.actions
-    assert min(actions["duplications"], actions["deletions"]) > 100
+    for seed in seeds:
+        schedule = Schedule(replace(rig, records=[3, 20, 100][seed % 3]), seed)
+        schedule.run()
+        actions += schedule.actions
+    return actions
 
 
-@GRAPHS
-@pytest.mark.parametrize("most", [None, 4])
-def test_at_rest_every_view_is_true_and_no_permit_is_lost(graph, most):
-    for seed in range(40):
-        world = World(graph, seed, records=10**4, most=most)
-        for _ in range(1500):
-            world.step()
-        world.restless = world.reading = False
-        while world.step():
-            pass
-        living = world.living()
-        assert {peer.operator for peer in living} == set(graph)
-        for peer in living:
-            membership = world.replicas[peer].membership
-            assert membership.phase is Phase.ACTIVE
-            view = {*membership.predecessors.values(), *membership.successors.values()}
-            assert view == {other for other in living if world.adjacent(peer, other)}, seed
-        for name in graph if most else ():
-            own = [world.replicas[peer].membership for peer in living if peer.operator == name]
-            assert sum(1 + membership.permits for membership in own) == most, seed
+@pytest.mark.parametrize(
+    "graph", [chain(*"abc"), DIAMOND, MERGE], ids=["chain", "diamond", "merge"]
+)
+@pytest.mark.parametrize("most", [None, 3])
+@pytest.mark.parametrize("scaling", [None, Scaling()], ids=["told", "lookahead"])
+def test_no_invariant_fails(graph, most, scaling):
+    actions = actions_of(Rig(graph, 0, most, scaling=scaling), range(60))
+    assert min(actions["duplications"], actions["deletions"]) > 150
+
+
+def test_a_seed_replays_its_schedule():
+    rig = Rig(DIAMOND, 0)
+    assert actions_of(rig, [2]) == actions_of(rig, [2]) != actions_of(rig, [5])
+
+
+@pytest.mark.parametrize("guard", GUARDS, ids=lambda guard: guard.rule)
+def test_random_schedules_notice_a_missing_guard(guard):
+    with pytest.raises((ViolationError, ProtocolError)):
+        actions_of(replace(guard.taken_out().rig, graph=chain(*"abc")), range(1000))

@@ -41,7 +41,7 @@ def test_constant_churn_on_three_neighbouring_steps_loses_and_repeats_nothing():
         stream.sink("write", connectors.Lines("out.txt"))
     """)
     # With no band between the thresholds, a replica is never content.
-    band = ["--shrink-at", 0.7, "--grow-at", 0.7]
+    band = ["--shrink-at", 0.7, "--grow-at", 0.7, "--policy", "probabilistic"]
     result = json_of("run", flow, "--period", "20ms", "--slots", 20, *band)
     assert read_numbers() == list(range(6000))
     operators = result["operators"].values()

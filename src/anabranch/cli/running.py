@@ -5,7 +5,16 @@ from typing import Annotated
 
 import typer
 
-from anabranch.cli.options import AsJson, json_text, quantity
+from anabranch.cli.options import (
+    AsJson,
+    GrowAt,
+    Period,
+    ShrinkAt,
+    Slots,
+    TargetLoad,
+    json_text,
+    quantity,
+)
 from anabranch.model.units import parse_duration
 from anabranch.scaling.policy import Scaling
 
@@ -21,22 +30,14 @@ def run(
     pipeline: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Measured figures, by step name.")
     ] = None,
-    slots: Annotated[
-        int | None, typer.Option(metavar="N", min=1, help="The most replicas, without a network.")
-    ] = None,
+    slots: Slots = None,
     policy: Annotated[
-        str, typer.Option(metavar="NAME", help="How replicas decide to scale.")
+        str, typer.Option(metavar="NAME", help="lookahead or probabilistic.")
     ] = Scaling.policy,
-    period: Annotated[str, typer.Option(metavar="TIME", help="Between decisions.")] = "1s",
-    target_load: Annotated[
-        float, typer.Option(metavar="LOAD", help="The load that scaling aims at.")
-    ] = Scaling.target_load,
-    grow_at: Annotated[
-        float, typer.Option(metavar="LOAD", help="A replica may duplicate from here up.")
-    ] = Scaling.grow_at,
-    shrink_at: Annotated[
-        float, typer.Option(metavar="LOAD", help="A replica may leave from here down.")
-    ] = Scaling.shrink_at,
+    period: Period = "1s",
+    target_load: TargetLoad = Scaling.target_load,
+    grow_at: GrowAt = Scaling.grow_at,
+    shrink_at: ShrinkAt = Scaling.shrink_at,
     as_json: AsJson = False,
 ) -> None:
     """Run a flow as processes that duplicate and delete themselves.

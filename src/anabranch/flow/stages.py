@@ -43,7 +43,8 @@ class Stage:
         return not has_connector and all(o.grouping in ("shuffle", "local") for _, o in self.inlets)
 
     @property
-    def stays_on_its_node(self) -> bool:
+    def is_local(self) -> bool:
+        """Whether a `local` stream ties each replica to its node."""
         outlets = [*self.outlets, *(outlet for _, outlet in self.inlets)]
         return any(outlet.grouping == "local" for outlet in outlets)
 

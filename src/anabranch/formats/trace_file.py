@@ -1,97 +1,145 @@
-"""Load traces: rows of a time and a rate in records per second."""
+"""Load traces: rows of a time and a rate, or of a rate for each source, or a log of events."""
 
+import math
 import os
-import re
-from collections.abc import Iterable, Iterator
-from datetime import UTC, datetime
+import warnings
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from itertools import pairwise
 
-from anabranch.formats.table import Table
 from anabranch.formats.text import PathLike
-from anabranch.model import units
-from anabranch.model.errors import InputError, counted
+from anabranch.formats.trace_rows import Rows, rows_of_file, rows_of_pairs
+from anabranch.model.errors import InputError, counted, listing, suggest
 from anabranch.model.trace import Trace
 
-_NUMERIC = re.compile(r"[-+]?[.,]?\d")
-_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
-_OTHER_DATE = re.compile(r"\d+[/:]|\d\d?-|\d\d?\.\d\d?\.\d|\d\d? \w+ \d")
-# Days since 1900, as a spreadsheet saves the dates from 1982 to 2064.
-_SPREADSHEET_DATE = re.compile(r"[345]\d{4}([.,]\d+)?")
+Pairs = Iterable[tuple[float, float]]
+TraceSource = PathLike | Pairs | Mapping[str, Pairs]
+
+_LEAST_EVENTS = 20
+_MOST_BINS = 10_000_000
 
 
-def load_trace(source: PathLike | Iterable[tuple[float, float]]) -> Trace:
-    """Read a trace from a table, or from `(seconds, records per second)` pairs."""
-    is_file = isinstance(source, str | os.PathLike)
-    rows = _file_rows(source) if isinstance(source, str | os.PathLike) else _pair_rows(source)
-    times: list[float] = []
-    rates: list[float] = []
-    for place, time_text, rate_text in rows:
-        try:
-            time, rate = _seconds(time_text), units.parse_number(rate_text)
-        except ValueError as error:
-            raise InputError(f"{place}: {error}") from None
-        if times and time <= times[-1]:
-            raise InputError(
-                f"{place}: the time {time_text!r} is not after the row before. Sort the rows by "
-                "time, and give each time once."
-            )
-        times.append(time)
-        rates.append(rate)
-    if len(times) < 2:
+def load_trace(source: PathLike | Pairs) -> Trace:
+    """Read one rate from a table, or from `(seconds, records per second)` pairs."""
+    return load_traces(source, {"rate": 1.0})["rate"]
+
+
+def load_traces(
+    source: TraceSource,
+    shares: Mapping[str, float],
+    *,
+    events: bool = False,
+    peak: float | None = None,
+    seconds: float | None = None,
+) -> dict[str, Trace]:
+    """A trace for each of the sources in `shares`, by which they split a single rate.
+
+    All are scaled alike, so that their total reaches `peak` and they last `seconds`.
+    """
+    if seconds is not None and not 0 < seconds < math.inf:
+        raise InputError(f"the duration is {seconds:g} s. Give a time above 0.")
+    if isinstance(source, Mapping):
+        _match("trace", list(source), shares)
+        traces = {
+            name: _rates(rows_of_pairs(source[name], f"trace[{name!r}]"), 0, 1) for name in shares
+        }
+    else:
+        is_file = isinstance(source, str | os.PathLike)
+        rows = rows_of_file(source) if is_file else rows_of_pairs(source, "trace")  # type: ignore[arg-type]
+        traces = _by_source(rows, shares, events, seconds)
+    highest = _peak_of_total(list(traces.values()))
+    if peak and not highest:
+        raise InputError("the trace is zero throughout, so it cannot be scaled to a peak.")
+    stretch = seconds / max(trace.seconds for trace in traces.values()) if seconds else 1
+    return {
+        name: one.scaled(peak / highest if peak else 1, stretch) for name, one in traces.items()
+    }
+
+
+def _by_source(
+    rows: Rows, shares: Mapping[str, float], events: bool, seconds: float | None
+) -> dict[str, Trace]:
+    columns = rows.columns
+    lowered = [column.lower() for column in columns]
+    width = max(len(columns), len(rows.rows[0].values) if rows.rows else 1)
+    if events:
+        total = _counted_events(rows, seconds)
+    elif len(shares) > 1 and shares.keys() & columns:
+        _match(rows.name, columns, shares)
+        return {name: _rates(rows, columns.index(name), width) for name in shares}
+    elif named := [name for name in (*shares, "rate") if name.lower() in lowered]:
+        total = _rates(rows, lowered.index(named[0].lower()), width)
+    elif width != 1 and _looks_like_events(rows):
+        warnings.warn(f"{rows.name} is read as a log, with one record for each row.", stacklevel=4)
+        total = _counted_events(rows, seconds)
+    elif len(columns) > 1:
         raise InputError(
-            f"{source if is_file else 'trace'}: a trace needs at least two 'time,rate' rows, "
-            f"since the last one ends it; this has {len(times)}."
+            f"{rows.name}: none of the columns {listing(columns)} is called "
+            f"{' or '.join(map(repr, dict.fromkeys(['rate', *shares])))}. Rename the one that "
+            "holds the load; or, if each row is one record, simulate with --events."
         )
-    return Trace(tuple(time - times[0] for time in times), tuple(rates))
+    else:
+        total = _rates(rows, 0, 1)
+    return {name: total.scaled(share) for name, share in shares.items()}
 
 
-def _pair_rows(pairs: Iterable[tuple[float, float]]) -> Iterator[tuple[str, str, str]]:
-    for index, pair in enumerate(pairs):
-        try:
-            time, rate = pair
-        except (TypeError, ValueError):
-            raise InputError(f"trace[{index}]: {pair!r} is not a (time, rate) pair.") from None
-        yield f"trace[{index}]", str(time), str(rate)
+def _match(place: str, names: list[str], sources: Mapping[str, float]) -> None:
+    for name, count in Counter(names).items():
+        if name not in sources:
+            raise InputError(f"{place}: {name!r} is not a source. {suggest(name, sources)}")
+        if count > 1:
+            raise InputError(f"{place}: {name!r} has {count} columns. Give it one.")
+    if missing := [name for name in sources if name not in names]:
+        raise InputError(
+            f"{place}: it has no rates for {listing(missing)}. Give every source its own."
+        )
 
 
-def _file_rows(path: PathLike) -> Iterator[tuple[str, str, str]]:
-    table = Table(path)
-    started = swapped = dated = False
-    for line, row in table.rows():
-        cells = [cell.rstrip(";") for cell in (row[1:] if not row[0] and len(row) > 2 else row)]
-        if not started and not _is_data(cells):
-            # A title or the header, which may put the time second.
-            swapped = len(cells) == 2 and cells[1].lower().startswith(("time", "date"))
-            dated = cells[swapped].lower().startswith(("timestamp", "date"))
-            continue
-        started = True
-        if len(cells) != 2:
-            raise table.error(
-                line, f"the row has {counted(len(cells), 'value')}. Write two: time,rate."
+def _rates(rows: Rows, column: int, width: int) -> Trace:
+    for row in rows.rows:
+        if len(row.values) != width:
+            wanted = "two: time,rate" if width == 1 else f"{width + 1}, as in the header"
+            raise InputError(
+                f"{row.place}: the row has {counted(len(row.values) + 1, 'value')}. Write {wanted}."
             )
-        time, rate = reversed(cells) if swapped else cells
-        if _OTHER_DATE.match(time) or (dated and _SPREADSHEET_DATE.fullmatch(time)):
-            problem = f"{time!r} is ambiguous as a time. Write seconds, or 2026-04-03 14:30:00."
-            raise table.error(line, problem)
-        try:
-            time = time if _ISO_DATE.match(time) else table.plain_number(time)
-            yield f"{path}:{line}", time, table.plain_number(rate)
-        except ValueError as error:
-            raise table.error(line, str(error)) from None
+    rates = tuple(rows.rate(row, column) for row in rows.rows)
+    for earlier, row in pairwise(rows.rows):
+        if row.time <= earlier.time:
+            raise InputError(
+                f"{row.place}: the time {row.time_text!r} is not after the row before. Sort the "
+                "rows by time, and give each time once."
+            )
+    if len(rates) < 2:
+        raise InputError(
+            f"{rows.name}: a trace needs at least two 'time,rate' rows, since the last one ends "
+            f"it; this has {len(rates)}."
+        )
+    return Trace(tuple(row.time - rows.rows[0].time for row in rows.rows), rates)
 
 
-def _is_data(cells: list[str]) -> bool:
-    """A title may start with a digit too, but has words in its only cell."""
-    if len(cells) == 1:
-        return bool(re.fullmatch(r"[-+\d.,:/ TZ]+", cells[0]))
-    return any(map(_NUMERIC.match, cells[:2]))
+def _looks_like_events(rows: Rows) -> bool:
+    """Rates are sampled on a grid, each time once. Events come whenever they come."""
+    gaps = Counter(round(later.time - row.time, 6) for row, later in pairwise(rows.rows))
+    is_irregular = len(gaps) > gaps.total() / 2 or gaps[0] > gaps.total() / 10
+    return len(rows.rows) >= _LEAST_EVENTS and is_irregular
 
 
-def _seconds(text: str) -> float:
-    if _ISO_DATE.match(text):
-        try:
-            moment = datetime.fromisoformat(text)
-        except ValueError:
-            raise ValueError(f"{text!r} is not a date. Write 2026-04-03 14:30:00.") from None
-        return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
-    number, unit = units.split_quantity(text)
-    return units.parse_duration(text) if unit else number
+def _counted_events(rows: Rows, seconds: float | None) -> Trace:
+    """Counted in bins that will each last about a second."""
+    times = sorted(row.time for row in rows.rows)
+    if len(times) < 2 or times[0] == times[-1]:
+        raise InputError(f"{rows.name}: a log needs events at two different times at least.")
+    span = times[-1] - times[0]
+    bins = min(math.ceil(seconds) if seconds else int(span) + 1, _MOST_BINS)
+    width = span / bins if seconds or bins == _MOST_BINS else 1.0
+    counts = Counter(min(int((time - times[0]) / width), bins - 1) for time in times)
+    # Only the bins with events and those just after them, since a log may be mostly silence.
+    edges = sorted({edge for index in counts for edge in (index, index + 1)})
+    return Trace(tuple(edge * width for edge in edges), tuple(counts[e] / width for e in edges))
+
+
+def _peak_of_total(traces: list[Trace]) -> float:
+    times = sorted({time for trace in traces for time in trace.times})
+    if all(len(trace.times) == len(times) for trace in traces):
+        return max(map(sum, zip(*(trace.rates[:-1] for trace in traces), strict=True)))
+    return max(sum(trace.mean(*span) for trace in traces) for span in pairwise(times))

@@ -76,7 +76,7 @@ def evaluate(pipeline: Pipeline, network: Network, placement: Placement) -> Eval
     for receiver, senders in _crossings(rates.streams, network, placement, replicas).items():
         for sender, stream, bits in senders:
             traffic += bits
-            for kind, first, second, capacity in _resources(network, sender, receiver):
+            for kind, first, second, capacity in resources_between(network, sender, receiver):
                 load = on_network.get((kind, first, second))
                 if load is None:
                     ends = (first,) if first == second else (first, second)
@@ -110,7 +110,7 @@ def _crossings(
     return crossings
 
 
-def _resources(
+def resources_between(
     network: Network, sender: int, receiver: int
 ) -> Iterator[tuple[ResourceKind, int, int, float]]:
     route = network.route(sender, receiver)

@@ -1,6 +1,7 @@
 """A load trace: a rate that changes over time."""
 
-from bisect import bisect_right
+import math
+from bisect import bisect_left, bisect_right
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate, pairwise
@@ -19,11 +20,33 @@ class Trace:
     def seconds(self) -> float:
         return self.times[-1]
 
+    @cached_property
+    def peak(self) -> float:
+        return max(self.rates[:-1])
+
     def records_by(self, time: float) -> float:
         """How many records have been offered `time` seconds after the start."""
-        time = min(time, self.seconds)
+        time = min(time, self.times[-1])
         row = bisect_right(self.times, time) - 1
         return self._totals[row] + self.rates[row] * (time - self.times[row])
+
+    def time_of(self, records: float) -> float:
+        """When so many have been offered, which may be never."""
+        row = bisect_left(self._totals, records, 1) - 1
+        if row == len(self.times) - 1:
+            return math.inf
+        return self.times[row] + (records - self._totals[row]) / self.rates[row]
+
+    def mean(self, start: float, end: float) -> float:
+        """The rate between two times. Before the trace, it is the first."""
+        if end <= 0:
+            return self.rates[0]
+        start = max(start, 0.0)
+        return (self.records_by(end) - self.records_by(start)) / (end - start)
+
+    def scaled(self, rate_factor: float, time_factor: float = 1.0) -> "Trace":
+        times = tuple(time * time_factor for time in self.times)
+        return Trace(times, tuple(rate * rate_factor for rate in self.rates))
 
     @cached_property
     def _totals(self) -> list[float]:

@@ -1,13 +1,17 @@
 """All that passes between a replica and whatever drives it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
+from msgspec import Struct
+
+from anabranch.scaling.figures import Figures
 from anabranch.scaling.messages import MembershipMessage, Message, Peer, Send
 
 Batch = Sequence[Any]
 """Records. A replica only counts and slices them."""
+KeyGroups = Sequence[int] | int | None
+"""Each record's, or one for a whole batch; None on a route that is not keyed."""
 
 
 class Data(Message, frozen=True):
@@ -20,62 +24,64 @@ class Credit(Message, frozen=True):
     """The sender will take this many more records."""
 
     records: int
+    capacity: float = 0.0
+    """Records per second that it can process; 0 if it does not know yet."""
 
 
-@dataclass(frozen=True, slots=True)
-class Received:
+class Received(Struct, frozen=True):
     sender: Peer
-    message: MembershipMessage | Data | Credit
+    message: MembershipMessage | Figures | Data | Credit
 
 
-@dataclass(frozen=True, slots=True)
-class Spawned:
+class Spawned(Struct, frozen=True):
     """Answers `Spawn` once the copies can take messages, unless the input has ended meanwhile."""
 
     copies: tuple[Peer, ...]
 
 
-@dataclass(frozen=True, slots=True)
-class Done:
+class Done(Struct, frozen=True):
     """Answers `Read`, `Process` and `Finish`."""
 
     now: float
     busy_seconds: float
     records_in: int
     """May be only the first of those in a `Process`."""
-    outputs: Sequence[tuple[Batch, Sequence[int] | None]]
-    """For each route: its records, and each one's key group if it routes by key."""
+    outputs: Sequence[tuple[Batch, KeyGroups]]
+    """For each route."""
     exhausted: bool = False
     """The source has no more to read."""
 
 
-@dataclass(frozen=True, slots=True)
-class Tick:
-    """A decision period has passed."""
+class Tick(Struct, frozen=True):
+    """Due every `Replica.tick_seconds`."""
 
     now: float
+    due: int = 0
+    """For a source, the records that are known to be waiting."""
 
 
-Event = Received | Spawned | Done | Tick
+class Scale(Struct, frozen=True):
+    """A decision made for the replica: how many copies to make, or -1 to leave."""
+
+    change: int
 
 
-@dataclass(frozen=True, slots=True)
-class Spawn:
+Event = Received | Spawned | Done | Tick | Scale
+
+
+class Spawn(Struct, frozen=True):
     count: int
 
 
-@dataclass(frozen=True, slots=True)
-class Read:
+class Read(Struct, frozen=True):
     limit: int
 
 
-@dataclass(frozen=True, slots=True)
-class Process:
+class Process(Struct, frozen=True):
     batches: list[Batch]
 
 
-@dataclass(frozen=True, slots=True)
-class Finish:
+class Finish(Struct, frozen=True):
     """No more input will come: emit what the steps still hold."""
 
 

@@ -1,29 +1,14 @@
 """Records that wait to be processed, and the credit that bounds them."""
 
 import math
-from collections import Counter, deque
-from collections.abc import Mapping
+from collections import deque
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from anabranch.replica.events import Batch, Credit, Data
+from anabranch.replica.limits import Limits
 from anabranch.scaling.membership import ProtocolError
 from anabranch.scaling.messages import Peer, Send
-
-
-@dataclass(frozen=True)
-class CreditLimits:
-    """A channel may have in flight what its reader consumed from it over the last `seconds`.
-
-    A window in time keeps queues short behind a slow step, so that new replicas get work at once
-    and a drain is quick; and it opens by itself for a fast one.
-    """
-
-    seconds: float = 0.25
-    least_records: int = 2
-    """For each channel."""
-    most_records: int = 32_768
-    most_bytes: int = 8 * 2**20
-    """For all of a replica's channels together."""
 
 
 @dataclass(slots=True)
@@ -36,28 +21,34 @@ class _Channel:
 
 
 class Inbox:
-    def __init__(self, limits: CreditLimits) -> None:
+    def __init__(self, limits: Limits) -> None:
         self.backlog = 0
         self._limits = limits
         self._channels: dict[int, _Channel] = {}
         self._queue: deque[tuple[int, Batch]] = deque()
         self._record_bytes = 1.0
 
-    def follow(self, predecessors: Mapping[int, Peer]) -> list[Send]:
-        """Open a channel from each new predecessor, and grant no more to those that are gone."""
-        known = self._channels
-        self._channels = {id: known.get(id) or _Channel(peer) for id, peer in predecessors.items()}
-        new = [channel for id, channel in self._channels.items() if id not in known]
-        return [send for channel in new for send in self._grant(channel)]
+    def open(self, senders: Sequence[Peer], slice: int, capacity: float) -> list[Send]:
+        new = [self._channels.setdefault(peer.id, _Channel(peer)) for peer in senders]
+        return [send for channel in new if (send := self._grant(channel, slice, capacity))]
+
+    def close(self, sender: Peer) -> None:
+        """Grant it no more. What it has sent is still processed."""
+        self._channels.pop(sender.id, None)
+
+    def close_all(self) -> None:
+        self._channels.clear()
 
     def put(self, sender: Peer, data: Data) -> None:
-        if not data.records:
+        count = len(data.records)
+        if not count:
             raise ProtocolError(f"{sender} sent an empty batch")
         self._queue.append((sender.id, data.records))
-        self.backlog += len(data.records)
-        # Quick to rise and slow to fall, since too low an estimate is what costs memory.
-        size = data.size / len(data.records)
-        self._record_bytes = max(size, 0.9 * self._record_bytes + 0.1 * size, 1.0)
+        self.backlog += count
+        if data.size:
+            # Quick to rise and slow to fall, since too low an estimate is what costs memory.
+            size = data.size / count
+            self._record_bytes = max(size, 0.9 * self._record_bytes + 0.1 * size, 1.0)
 
     def peek(self, limit: int) -> list[Batch]:
         """The oldest records, which stay here until `consume`."""
@@ -69,32 +60,36 @@ class Inbox:
             limit -= len(batch)
         return batches
 
-    def consume(self, count: int, now: float) -> list[Send]:
+    def consume(self, count: int, now: float, slice: int, capacity: float) -> list[Send]:
         """The oldest `count` records have been processed: return their credit."""
-        taken: Counter[int] = Counter()
+        taken: dict[int, int] = {}
         self.backlog -= count
-        while count:
+        while count > 0:
             sender, batch = self._queue.popleft()
-            if len(batch) > count:
+            size = len(batch)
+            if size > count:
                 self._queue.appendleft((sender, batch[count:]))
-            taken[sender] += min(len(batch), count)
-            count -= min(len(batch), count)
+                size = count
+            taken[sender] = taken.get(sender, 0) + size
+            count -= size
         sends = []
         for sender, records in taken.items():
             if channel := self._channels.get(sender):
-                faded = math.exp(min(0.0, channel.recent_at - now) / self._limits.seconds)
-                channel.recent, channel.recent_at = channel.recent * faded + records, now
+                age = max(0.0, now - channel.recent_at) / self._limits.window_seconds
+                channel.recent, channel.recent_at = channel.recent * math.exp(-age) + records, now
                 channel.outstanding -= records
-                sends += self._grant(channel)
+                if send := self._grant(channel, slice, capacity):
+                    sends.append(send)
         return sends
 
-    def _grant(self, channel: _Channel) -> list[Send]:
+    def _grant(self, channel: _Channel, slice: int, capacity: float) -> Send | None:
         limits = self._limits
         budget = min(limits.most_records, limits.most_bytes / self._record_bytes)
-        wanted = limits.least_records + channel.recent
-        window = max(1, int(min(wanted, budget / len(self._channels))))
+        # A channel that is seldom used, as between wide operators, still fits a whole slice.
+        wanted = limits.least_records + max(channel.recent, (slice - 1) * 4 / 3)
+        window = int(min(wanted, budget / len(self._channels))) or 1
         credit = window - channel.outstanding
         if 4 * credit < window:  # Fewer, larger grants keep batches large.
-            return []
+            return None
         channel.outstanding = window
-        return [Send(channel.peer, Credit(credit))]
+        return Send(channel.peer, Credit(credit, capacity))

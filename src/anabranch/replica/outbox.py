@@ -1,100 +1,109 @@
 """Records that wait for credit, and which successor gets each."""
 
-from collections import deque
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from bisect import insort
+from collections.abc import Sequence
 
 from anabranch.model.key_groups import KEY_GROUPS
-from anabranch.model.pipeline import Grouping
-from anabranch.replica.events import Batch, Data
+from anabranch.replica.events import Batch, Credit, KeyGroups
+from anabranch.replica.lanes import Lane, Taker
 from anabranch.scaling.messages import Peer, Send
+from anabranch.scaling.route import Route
 
-
-@dataclass(frozen=True)
-class Route:
-    reader: str
-    grouping: Grouping
-
-
-@dataclass(slots=True)
-class _Lane:
-    """A queue, and the replicas that may take from it, whoever's turn is next at the front.
-
-    A record is bound to a replica only when it is sent, so one that leaves strands nothing.
-    """
-
-    takers: deque[Peer] = field(default_factory=deque)
-    batches: deque[Batch] = field(default_factory=deque)
+_RECENT_BATCHES_PER_LANE = 50
 
 
 class Outbox:
-    def __init__(self, routes: Sequence[Route], node: str) -> None:
+    def __init__(self, routes: Sequence[Route], me: Peer) -> None:
         self.waiting = 0
-        self._routes = routes
-        self._node = node
-        self._credit: dict[int, int] = {}
-        self._lanes: list[list[_Lane]] = [[] for _ in routes]
+        self._routes, self._me = routes, me
+        self._takers: dict[int, Taker] = {}
+        self._lanes: list[list[Lane]] = [
+            [] if route.grouping in ("key", "broadcast") else [Lane(route.even, me.id)]
+            for route in routes
+        ]
+        """For each route: one that its readers share, or one for each reader."""
+        self._lanes_of: dict[int, list[Lane]] = {}
 
-    def follow(self, successors: Mapping[int, Peer]) -> None:
-        self._credit = {id: self._credit.get(id, 0) for id in successors}
+    def add(self, reader: Peer) -> None:
+        taker = self._takers[reader.id] = self._taker(reader)
+        self._lanes_of[reader.id] = own = []
         for route, lanes in zip(self._routes, self._lanes, strict=True):
-            readers = [peer for peer in successors.values() if peer.operator == route.reader]
-            if route.grouping == "local":
-                readers = [peer for peer in readers if peer.node == self._node]
-            if route.grouping in ("shuffle", "local"):
-                lanes[:] = [_Lane(deque(readers), lanes[0].batches if lanes else deque())]
-            elif not lanes:  # Keyed and broadcast readers keep their size.
-                lanes += [_Lane(deque([peer])) for peer in sorted(readers, key=lambda p: p.index)]
+            if route.reader != reader.operator:
+                continue
+            if route.grouping in ("key", "broadcast"):  # Such readers keep their size.
+                own.append(Lane(True, self._me.id))
+                own[-1].add(taker)
+                insort(lanes, own[-1], key=lambda lane: next(iter(lane.takers.values())).peer.index)
+            elif route.grouping == "shuffle" or reader.node == self._me.node:
+                own.append(lanes[0])
+                own[-1].add(taker)
 
-    def add_credit(self, reader: Peer, records: int) -> None:
-        self._credit[reader.id] = self._credit.get(reader.id, 0) + records
+    def remove(self, reader: Peer) -> None:
+        self._takers.pop(reader.id, None)
+        for lane in self._lanes_of.pop(reader.id, ()):
+            lane.remove(reader.id)
 
-    def put(self, route: int, records: Batch, key_groups: Sequence[int] | None) -> None:
+    def add_credit(self, reader: Peer, credit: Credit) -> None:
+        # A copy's credit may come before its Start has told it of the reader.
+        taker = self._takers[reader.id] = self._taker(reader)
+        taker.credit += credit.records
+        taker.capacity = credit.capacity
+        for lane in self._lanes_of.get(reader.id, ()):
+            lane.note_credit(taker)
+
+    def has_credit(self, reader: Peer) -> bool:
+        return self._taker(reader).credit > 0
+
+    def put(self, route: int, records: Batch, key_groups: KeyGroups) -> None:
+        if not records:
+            return
         lanes = self._lanes[route]
-        parts: Sequence[Batch] = [records] * len(lanes)
-        if key_groups is not None and len(lanes) > 1:
+        if key_groups is None or len(lanes) == 1:
+            for lane in lanes:
+                lane.batches.append(records)
+            self.waiting += len(records) * len(lanes)
+            return
+        parts: Sequence[Batch] = [()] * len(lanes)
+        if isinstance(key_groups, int):
+            owner = key_groups * len(lanes) // KEY_GROUPS
+            parts = [*parts[:owner], records, *parts[owner + 1 :]]
+        else:
             parts = _split(records, key_groups, len(lanes))
+        fade = 1 - 1 / (_RECENT_BATCHES_PER_LANE * len(lanes))
         for lane, part in zip(lanes, parts, strict=True):
+            lane.recent = fade * lane.recent + len(part)
             if part:
                 lane.batches.append(part)
-                self.waiting += len(part)
+        self.waiting += len(records)
 
-    def room(self) -> int:
-        """How many records every route could send at once."""
-        return min(
-            (
-                sum(self._credit[peer.id] for lane in lanes for peer in lane.takers)
-                for lanes in self._lanes
-            ),
-            default=2**31,
-        )
+    def shares(self, route: int) -> dict[int, float]:
+        """On a rigid route, each reader's part of the records, in any unit."""
+        lanes = self._lanes[route]
+        is_skewed = any(lane.recent for lane in lanes)
+        return {id: lane.recent if is_skewed else 1 for lane in lanes for id in lane.takers}
+
+    def room(self, enough: int) -> int:
+        """How many records every route could send at once, counted no further than `enough`."""
+        for lanes in self._lanes:
+            credit = 0
+            for taker in (taker for lane in lanes for taker in lane.takers.values()):
+                credit += taker.credit
+                if credit >= enough:
+                    break
+            enough = min(enough, credit)
+        return enough
 
     def flush(self) -> list[Send]:
-        """Send what credit allows, to each taker in turn."""
+        """Send what credit allows."""
         sends: list[Send] = []
-        if self.waiting:
-            for lanes in self._lanes:
-                for lane in lanes:
-                    self._flush_lane(lane, sends)
+        for lanes in self._lanes:
+            for lane in lanes:
+                if lane.batches:
+                    self.waiting -= lane.flush(sends)
         return sends
 
-    def _flush_lane(self, lane: _Lane, sends: list[Send]) -> None:
-        passed_over = 0
-        while lane.batches and passed_over < len(lane.takers):
-            taker = lane.takers[0]
-            lane.takers.rotate(-1)
-            credit = self._credit[taker.id]
-            if not credit:
-                passed_over += 1
-                continue
-            passed_over = 0
-            batch = lane.batches.popleft()
-            if len(batch) > credit:
-                lane.batches.appendleft(batch[credit:])
-                batch = batch[:credit]
-            self._credit[taker.id] -= len(batch)
-            self.waiting -= len(batch)
-            sends.append(Send(taker, Data(batch)))
+    def _taker(self, peer: Peer) -> Taker:
+        return self._takers.get(peer.id) or Taker(peer)
 
 
 def _split(records: Batch, key_groups: Sequence[int], owners: int) -> list[list[object]]:

@@ -1,5 +1,8 @@
 """The terminal."""
 
+import contextlib
+import sys
+from collections.abc import Callable, Iterator
 from typing import TextIO
 
 from rich.console import Console
@@ -25,6 +28,17 @@ def plain_table(*columns: str, numbers: tuple[str, ...] = ()) -> Table:
 
 def say(console: Console, text: str = "", style: str | None = None) -> None:
     console.print(text, style=style, soft_wrap=True)
+
+
+@contextlib.contextmanager
+def counting(template: str) -> Iterator[Callable[[float], None]]:
+    """Yields a function that shows how far some long work has come, on a terminal only."""
+    console = open_console(sys.stderr)
+    if not console.is_terminal:
+        yield lambda _: None
+        return
+    with console.status("") as status:
+        yield lambda count: status.update(template.format(count))
 
 
 def show_table(console: Console, table: Table) -> None:

@@ -6,19 +6,9 @@ from anabranch.model.network import Node
 from anabranch.model.pipeline import Operator
 from anabranch.scaling.messages import Message, Peer, Start
 from anabranch.scaling.policy import Scaling
+from anabranch.scaling.seats import Seat
 
 Address = tuple[str, int]
-
-
-@dataclass(frozen=True)
-class Seat:
-    """A replica that the run starts with."""
-
-    operator: str
-    node: str
-    index: int
-    keeper: bool
-    permits: int | None
 
 
 @dataclass(frozen=True)
@@ -90,6 +80,8 @@ class Report(Message, frozen=True):
     replica: Peer
     counts: dict[str, list[int]]
     backlog: int
+    notes: dict[str, str]
+    """Why operators after it are held back."""
     retired: bool = False
     """It deleted itself, as opposed to running out of input."""
     last: bool = False

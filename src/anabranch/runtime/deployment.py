@@ -12,8 +12,9 @@ from anabranch.model.network import Network, Node
 from anabranch.model.pipeline import Operator, Pipeline
 from anabranch.model.plan import Plan
 from anabranch.model.rules import allowances
-from anabranch.runtime.control import Deployment, Seat
+from anabranch.runtime.control import Deployment
 from anabranch.scaling.policy import Scaling
+from anabranch.scaling.seats import first_seats
 
 LOCAL_NODE = "local"
 
@@ -77,18 +78,10 @@ def _deploy(
         least, most = operator.replicas or (1, None)
         scales = stage.can_scale and least != most and not operator.on_each
         if scales:
-            copy_nodes[name] = [] if stage.stays_on_its_node else allowed[name]
+            copy_nodes[name] = [] if stage.is_local else allowed[name]
         places = [node for node, count in placement[name].items() for _ in range(count)]
         if len(places) > KEY_GROUPS and any(o.grouping == "key" for _, o in stage.inlets):
             raise stage.steps[0].error(f"a keyed step has at most {KEY_GROUPS} replicas.")
-        keepers = _keepers(places, least if scales else len(places), stage.stays_on_its_node)
-        for index, node in enumerate(places):
-            permits = None if most is None else len(range(index, most - len(places), len(places)))
-            seats.append(Seat(name, node, index, index in keepers, permits))
+        sizes = (least if scales else len(places), most)
+        seats += first_seats(name, places, sizes, not stage.inlets, stage.is_local)
     return Deployment(nodes, operators, seats, copy_nodes, scaling)
-
-
-def _keepers(places: list[str], least: int, on_each_node: bool) -> set[int]:
-    keepers = {places.index(node) for node in places} if on_each_node else set()
-    others = [index for index in range(len(places)) if index not in keepers]
-    return keepers.union(others[: max(0, least - len(keepers))])

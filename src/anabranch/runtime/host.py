@@ -29,6 +29,7 @@ from anabranch.runtime.control import (
 )
 from anabranch.runtime.hub import Connection, Hub, open_listener
 from anabranch.scaling.messages import Message, Peer
+from anabranch.scaling.seats import Seat
 
 
 @dataclass
@@ -83,7 +84,7 @@ class Host:
         try:
             for seat in self._site.deployment.seats:
                 if seat.node == self._node.name:
-                    self._first_replicas.append(self._spawn(seat.operator, seat.index, seat.keeper))
+                    self._first_replicas.append(self._spawn(seat))
         except OSError as error:
             self._fail(f"cannot start a replica on {self._node.name}: {error}")
 
@@ -125,7 +126,7 @@ class Host:
                 present = [operators[child.replica.operator] for child in self._children.values()]
                 if overfull(self._node, [*present, operators[parent.operator]]):
                     break
-                copy = self._spawn(parent.operator, parent.index, keeper=False, is_copy=True)
+                copy = self._spawn(Seat(parent.operator, self._node.name, parent.index), True)
                 order.copies.append(copy)
                 order.unready += 1
         self._deliver_if_ready(order)
@@ -142,12 +143,10 @@ class Host:
         if not order.unready:
             self._hub.send(order.customer, Copies(tuple(order.copies)))
 
-    def _spawn(self, operator: str, index: int, keeper: bool, is_copy: bool = False) -> Peer:
+    def _spawn(self, seat: Seat, is_copy: bool = False) -> Peer:
         ours, theirs = socket.socketpair()
         with open_listener() as listener, theirs:
-            replica = Peer(
-                next(self._ids), operator, self._node.name, keeper, index, listener.getsockname()
-            )
+            replica = seat.peer(next(self._ids), listener.getsockname())
             connection = self._hub.adopt(ours)
 
             def become_replica() -> int:

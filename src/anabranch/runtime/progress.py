@@ -25,6 +25,8 @@ class OperatorStatus:
     peak_replicas: int
     duplications: int
     deletions: int
+    held_back: str | None
+    """Why it cannot keep up or grows no further, under the `lookahead` policy."""
 
     @property
     def replicas(self) -> int:
@@ -72,6 +74,12 @@ class Progress:
             self._history.popleft()
         since, earlier = self._history[0]
         statuses = {}
+        notes = {
+            operator: note
+            for working in self._working.values()
+            for report in working.values()
+            for operator, note in report.notes.items()
+        }
         for name, stage in self._stages.items():
             reports = self._working[name].values()
             for step in (step.name for step in stage.steps):
@@ -85,6 +93,7 @@ class Progress:
                     self._peak[name],
                     max(0, self._seen[name] - self._first_replicas[name]),
                     self._deletions[name],
+                    notes.get(step),
                 )
         self._history.append((seconds, {name: s.records_in for name, s in statuses.items()}))
         return statuses

@@ -7,8 +7,7 @@ from random import Random
 from anabranch.runtime.control import Address, Claim, Duplicate
 from anabranch.runtime.hub import Connection, Hub
 from anabranch.scaling.messages import Peer
-
-_HOSTS_TO_ASK = 16
+from anabranch.scaling.seats import HOSTS_TO_ASK
 
 
 class Spawning:
@@ -25,7 +24,7 @@ class Spawning:
     def begin(self, count: int) -> None:
         """Ask this node's host first, since traffic inside a node is free."""
         others = self._random.sample(
-            self._other_nodes, min(len(self._other_nodes), _HOSTS_TO_ASK - 1)
+            self._other_nodes, min(len(self._other_nodes), HOSTS_TO_ASK - 1)
         )
         self._wanted, self._to_ask = count, deque([self._me.node, *others])
         self._ask_next()

@@ -14,6 +14,7 @@ from anabranch.flow.execution import show
 from anabranch.model.errors import RunError
 from anabranch.replica.events import Batch, Credit, Data
 from anabranch.runtime.control import ControlMessage
+from anabranch.scaling.figures import Figures
 from anabranch.scaling.messages import MembershipMessage, Message
 
 HEADER = struct.Struct("!IB")
@@ -22,7 +23,7 @@ MAX_PAYLOAD_BYTES = 256 * 2**20
 
 _CONTROL, _DATA = 0, 1
 _encoder = msgspec.msgpack.Encoder()
-_decoder = msgspec.msgpack.Decoder(ControlMessage | MembershipMessage | Credit)
+_decoder = msgspec.msgpack.Decoder(ControlMessage | MembershipMessage | Figures | Credit)
 
 
 class UnreadableRecordError(Exception):

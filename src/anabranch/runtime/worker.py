@@ -24,8 +24,7 @@ from anabranch.replica.events import (
     Tick,
     Work,
 )
-from anabranch.replica.machine import Replica
-from anabranch.replica.outbox import Route
+from anabranch.replica.machine import Replica, Role
 from anabranch.runtime import processes
 from anabranch.runtime.channels import Channels, NeighbourLostError
 from anabranch.runtime.control import (
@@ -42,9 +41,10 @@ from anabranch.runtime.control import (
 from anabranch.runtime.hub import Connection, Hub
 from anabranch.runtime.spawning import Spawning
 from anabranch.runtime.wire import UnreadableRecordError
+from anabranch.scaling.figures import Figures
 from anabranch.scaling.membership import Phase
 from anabranch.scaling.messages import MembershipMessage, Message, Peer, Send, Start
-from anabranch.scaling.policy import Probabilistic
+from anabranch.scaling.route import Route
 
 # Codes that user code is unlikely to exit with, so that the host can tell a crash from an end.
 EXIT_FINISHED, EXIT_FAILED = 86, 87
@@ -64,6 +64,15 @@ class Site:
     deployment: Deployment
     hosts: dict[str, Address]
     secret: bytes
+
+    def role(self, operator: str) -> Role:
+        stage, deployment = self.stages[operator], self.deployment
+        routes = [
+            Route(out.reader.name, out.grouping, by_node=self.stages[out.reader.name].is_local)
+            for out in stage.outlets
+        ]
+        upstream = {sender: outlet.grouping for sender, outlet in stage.inlets}
+        return Role(upstream, routes, deployment.scaling, operator in deployment.copy_nodes)
 
     def context(self, replica: Peer) -> Context:
         seats = self.deployment.seats
@@ -125,17 +134,10 @@ class _Worker:
     def __init__(
         self, site: Site, me: Peer, hub: Hub, host: Connection, execution: Execution
     ) -> None:
-        stage = site.stages[me.operator]
         self._site, self._me, self._hub, self._host = site, me, hub, host
         self._execution = execution
         random = Random()
-        scales = me.operator in site.deployment.copy_nodes
-        self._replica = Replica(
-            me,
-            stage.upstream,
-            [Route(outlet.reader.name, outlet.grouping) for outlet in stage.outlets],
-            Probabilistic(site.deployment.scaling, random) if scales else None,
-        )
+        self._replica = Replica(me, site.role(me.operator), random.getrandbits(64))
         self._channels = Channels(hub, me)
         self._work: Work | None = None
         self._source_is_idle = self._retired = self._committed = False
@@ -161,9 +163,13 @@ class _Worker:
     def _awaits_commit(self) -> bool:
         return self._execution.has_sinks and not self._committed
 
+    @property
+    def _due(self) -> int:
+        return self._execution.reader.backlog if self._execution.reader else 0
+
     def _patience(self) -> float:
         if not self._work:
-            return min(_REPORT_SECONDS, self._site.deployment.scaling.period_seconds / 4)
+            return min(_REPORT_SECONDS, self._replica.tick_seconds / 4)
         return _IDLE_SOURCE_SECONDS if self._source_is_idle else 0
 
     def _receive(self, connection: Connection, message: Message | None) -> None:
@@ -187,15 +193,14 @@ class _Worker:
             case Start() if connection is self._host:
                 self._handle(Received(self._me, message))
             case _:
-                assert isinstance(message, Data | Credit | MembershipMessage)
+                assert isinstance(message, Data | Credit | Figures | MembershipMessage)
                 self._handle(Received(self._channels.senders[connection], message))
 
     def _handle(self, event: Event) -> None:
         before = self._replica.phase
         effects = self._replica.handle(event)
         after = self._replica.phase
-        if isinstance(event, Tick) and after is Phase.CLOSING:
-            self._retired = True
+        self._retired |= after is Phase.CLOSING
         if after is not before and (before is Phase.WAITING or before is Phase.DRAINING):
             # Before the effects, so that a sibling's copy is never counted ahead of this leaving.
             self._report(last=before is Phase.DRAINING)
@@ -247,8 +252,8 @@ class _Worker:
     def _keep_time(self) -> None:
         now = time.monotonic()
         if now >= self._next_tick:
-            self._next_tick = now + self._site.deployment.scaling.period_seconds
-            self._handle(Tick(now))
+            self._next_tick = now + self._replica.tick_seconds
+            self._handle(Tick(now, self._due))
         if now >= self._next_report and not self._host.unsent:
             self._next_report = now + _REPORT_SECONDS
             self._report(last=False)
@@ -256,11 +261,11 @@ class _Worker:
     def _report(self, last: bool) -> None:
         if self._reported and self._reported.last:
             return
-        reader = self._execution.reader
         report = Report(
             self._me,
             {name: list(counts) for name, counts in self._execution.counts.items()},
-            self._replica.inbox.backlog + (reader.backlog if reader else 0),
+            self._replica.inbox.backlog + self._due,
+            dict(self._replica.notes),
             self._retired,
             last,
         )

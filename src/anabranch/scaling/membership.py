@@ -43,6 +43,8 @@ TRANSITIONS = {
     (Phase.DEPARTING, "acknowledged"): Phase.GONE,
 }
 
+_TAKING_INPUT = (Phase.ACTIVE, Phase.SPAWNING, Phase.ANNOUNCING)
+
 
 class ProtocolError(AssertionError):
     """An invariant of the protocol broke: a fault in Anabranch, not in the user's flow."""
@@ -54,14 +56,18 @@ class Membership:
         self.phase = Phase.WAITING
         self.predecessors: dict[int, Peer] = {}
         self.successors: dict[int, Peer] = {}
-        self.version = 0
-        """Rises whenever the two views change."""
+        self.changed: dict[int, Peer] = {}
+        """Who has entered or left the views. Whoever follows the views clears it."""
         self.permits: int | None = 0
         self._upstream = upstream
         self._awaited: set[int] = set()
         self._copies: tuple[Peer, ...] = ()
         self._knowing_the_copies: dict[int, Peer] = {}
         self._left_before_start: list[tuple[Peer, int]] = []
+
+    @property
+    def is_taking_input(self) -> bool:
+        return self.phase in _TAKING_INPUT
 
     def knows(self, peer: Peer) -> bool:
         return peer.id in self.predecessors or peer.id in self.successors
@@ -120,10 +126,10 @@ class Membership:
         self._step("drained")
         # Siblings do not know each other, so permits go back by way of a successor that stays.
         permits = 0 if self.permits is None else self.permits + 1
-        carrier = next((peer for peer in self.successors.values() if peer.keeper), None)
+        carrier = min((id for id, peer in self.successors.items() if peer.keeper), default=None)
         return self._ask(
             [
-                Send(peer, Leave(permits if peer is carrier else 0))
+                Send(peer, Leave(permits if peer.id == carrier else 0))
                 for peer in self.successors.values()
             ]
         )
@@ -142,13 +148,12 @@ class Membership:
             return []
         self._step("acknowledged")
         if self.phase is Phase.DRAINING:
-            self.predecessors.clear()
-            self.version += 1
+            self._drop(list(self.predecessors.values()))
         return self._start_copies() if self.phase is Phase.ACTIVE else []
 
     def _start_copies(self) -> list[Send]:
         # Not the present views: one that has left them still owes the copies its own Leave.
-        neighbours = tuple(self._knowing_the_copies.values())
+        neighbours = tuple(peer for _, peer in sorted(self._knowing_the_copies.items()))
         copies, self._copies, self._knowing_the_copies = self._copies, (), {}
         share = None
         if self.permits is not None:
@@ -168,12 +173,11 @@ class Membership:
     def _admit(self, peers: Iterable[Peer]) -> None:
         """A replica takes no new neighbour on a side that it has told of its leaving."""
         for peer in peers:
-            if peer.operator not in self._upstream:
-                if self.phase is not Phase.DEPARTING:
-                    self.successors[peer.id] = peer
-            elif self.phase is not Phase.CLOSING:
-                self.predecessors[peer.id] = peer
-        self.version += 1
+            is_successor = peer.operator not in self._upstream
+            has_told = self.phase is (Phase.DEPARTING if is_successor else Phase.CLOSING)
+            if not has_told and not self.knows(peer):
+                (self.successors if is_successor else self.predecessors)[peer.id] = peer
+                self.changed[peer.id] = peer
 
     def _forget(self, leaver: Peer, permits: int) -> list[Send]:
         if self.phase is Phase.WAITING:
@@ -186,7 +190,7 @@ class Membership:
         for peer in peers:
             self.predecessors.pop(peer.id, None)
             self.successors.pop(peer.id, None)
-        self.version += 1
+            self.changed[peer.id] = peer
 
     def _return_permits(self, leaver: Peer, permits: int) -> list[Send]:
         if not permits:

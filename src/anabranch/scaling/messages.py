@@ -1,7 +1,5 @@
 """What neighbouring replicas tell each other about who exists."""
 
-from dataclasses import dataclass
-
 from msgspec import Struct
 
 
@@ -16,6 +14,8 @@ class Peer(Struct, frozen=True, array_like=True):
     index: int = 0
     """Its place among the replicas that the operator started with; a copy has its parent's."""
     address: tuple[str, int] = ("", 0)
+    herald: bool = False
+    """The keeper that passes its pool's figures on."""
 
 
 class Message(Struct, frozen=True, array_like=True, tag=True):
@@ -59,8 +59,7 @@ class Permits(Message, frozen=True):
 MembershipMessage = Join | Leave | Ack | Start | Permits
 
 
-@dataclass(frozen=True, slots=True)
-class Send:
+class Send(Struct, frozen=True):
     """Effect: deliver `message`, after all earlier ones to the same replica."""
 
     to: Peer

@@ -6,14 +6,14 @@ from random import Random
 
 from anabranch.model.errors import InputError, suggest
 
-POLICIES = ("probabilistic",)
+POLICIES = ("lookahead", "probabilistic")
 
 
 @dataclass(frozen=True)
 class Scaling:
     """How replicas decide. A load of 1 is all that one replica can handle."""
 
-    policy: str = "probabilistic"
+    policy: str = "lookahead"
     period_seconds: float = 1.0
     target_load: float = 0.7
     grow_at: float = 0.8

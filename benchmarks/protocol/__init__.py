@@ -1,0 +1,1 @@
+"""The large checks of the scaling protocol."""

@@ -1,0 +1,102 @@
+"""Run with `make explore`. Exits with status 1 on a violation, after printing its schedule."""
+
+import argparse
+import itertools
+import multiprocessing
+import sys
+from collections import Counter
+
+from anabranch.scaling.membership import ProtocolError
+from anabranch.scaling.policy import Scaling
+from anabranch.simulation.explorer import Scenario, explore
+from anabranch.simulation.guards import GUARDS
+from anabranch.simulation.rig import DIAMOND, MERGE, Rig, ViolationError, chain
+from anabranch.simulation.schedules import Schedule
+
+
+def action_sets(operators, size):
+    choices = [sign + name for name in operators for sign in "+-"]
+    return itertools.combinations_with_replacement(choices, size)
+
+
+def one_each(operators):
+    return itertools.product(*(("+" + name, "-" + name) for name in operators))
+
+
+def scenarios():
+    """A scenario covers its subsets too, since any action may never be taken."""
+    for actions in action_sets("ab", 2):
+        yield "chain of 4", Scenario(Rig(chain("a", "b"), records=2), actions)
+        yield "chain of 4, at most 3", Scenario(Rig(chain("a", "b"), records=1, most=3), actions)
+    for actions in action_sets("ab", 3):
+        yield "chain of 4", Scenario(Rig(chain("a", "b"), records=1), actions)
+    for actions in one_each("abc"):
+        yield "chain of 5", Scenario(Rig(chain(*"abc"), records=1), actions)
+    for actions in itertools.chain(*map(one_each, ("abc", "abd", "bcd"))):
+        yield "diamond", Scenario(Rig(DIAMOND, records=1), actions)
+
+
+def exhaust():
+    titled = list(scenarios())
+    sound, total = True, 0
+    with multiprocessing.Pool(maxtasksperchild=1) as pool:
+        results = pool.imap(explore, [scenario for _, scenario in titled])
+        for (title, scenario), result in zip(titled, results, strict=True):
+            about = f"{title}, {scenario.rig.records} records, {' '.join(scenario.actions)}"
+            print(f"{about}:{chr(10) if result.violation else ' '}{result}", flush=True)
+            sound, total = sound and not result.violation, total + result.states
+    print(f"{len(titled)} scenarios, {total:,} states")
+    return sound
+
+
+def take_out_guards():
+    results = [explore(guard.taken_out(), by_single_steps=True) for guard in GUARDS]
+    for guard, result in zip(GUARDS, results, strict=True):
+        print(f"\nWithout the rule that {guard.rule}:\n{result}")
+    return all(result.violation for result in results)
+
+
+def one_schedule(seed):
+    graphs = [chain(*"abc"), DIAMOND, MERGE, chain(*"abcde")]
+    records, most = [3, 20, 100][seed // 4 % 3], [None, 4][seed // 12 % 2]
+    rig = Rig(graphs[seed % 4], records, most, scaling=[None, Scaling()][seed // 24 % 2])
+    schedule = Schedule(rig, seed)
+    try:
+        schedule.run()
+    except (ViolationError, ProtocolError) as error:
+        return f"seed {seed}: {error}"
+    return schedule.actions
+
+
+def sample(actions):
+    taken, seeds = Counter(), 0
+    with multiprocessing.Pool() as pool:
+        while taken.total() < actions:
+            seeds += 240
+            for result in pool.map(one_schedule, range(seeds - 240, seeds)):
+                if isinstance(result, str):
+                    print(result)
+                    return False
+                taken += result
+            print(f"\r{taken.total():,} actions", end="", file=sys.stderr, flush=True)
+    print(f"\nno violation in {seeds:,} schedules: {dict(taken)}")
+    return True
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    suites = {
+        "guards": take_out_guards,
+        "exhaustive": exhaust,
+        "random": lambda: sample(options.actions),
+    }
+    parser.add_argument("suites", nargs="*", help=f"any of: {', '.join(suites)}; default: all")
+    parser.add_argument("--actions", type=int, default=1_000_000, help="for the random schedules")
+    options = parser.parse_args()
+    if unknown := set(options.suites) - suites.keys():
+        parser.error(f"unknown suite: {', '.join(unknown)}")
+    sys.exit(not all([suites[name]() for name in options.suites or suites]))  # noqa: C419
+
+
+if __name__ == "__main__":
+    main()

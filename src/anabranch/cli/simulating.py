@@ -1,0 +1,89 @@
+"""`anabranch simulate`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from anabranch.cli.options import (
+    AsJson,
+    GrowAt,
+    Period,
+    PipelineFile,
+    ShrinkAt,
+    Slots,
+    TargetLoad,
+    json_text,
+    quantity,
+)
+from anabranch.model.errors import RunError
+from anabranch.model.units import parse_duration
+from anabranch.scaling.policy import Scaling
+
+
+def simulate(
+    pipeline: PipelineFile,
+    load: Annotated[
+        Path, typer.Option(metavar="TRACE", help="Rows of time,rate in records/s, or an event log.")
+    ],
+    network: Annotated[
+        Path | None, typer.Argument(metavar="[NETWORK]", help="Adds slots, speeds and links.")
+    ] = None,
+    peak: Annotated[
+        float | None, typer.Option(metavar="RATE", help="Scale the trace to this many records/s.")
+    ] = None,
+    duration: Annotated[
+        str | None, typer.Option(metavar="TIME", help="Compress the trace to last this long.")
+    ] = None,
+    events: Annotated[bool, typer.Option("--events", help="Each row is one record.")] = False,
+    plan: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Start from this placement.")
+    ] = None,
+    slots: Slots = None,
+    policy: Annotated[
+        str, typer.Option(metavar="NAME", help="lookahead, probabilistic, ds2, hpa or flink.")
+    ] = Scaling.policy,
+    period: Period = "1s",
+    target_load: TargetLoad = Scaling.target_load,
+    grow_at: GrowAt = Scaling.grow_at,
+    shrink_at: ShrinkAt = Scaling.shrink_at,
+    restart: Annotated[
+        str, typer.Option(metavar="TIME", help="What each action of ds2, hpa or flink pauses for.")
+    ] = "0s",
+    seed: Annotated[int, typer.Option(metavar="N", help="The same seed gives the same run.")] = 0,
+    as_json: AsJson = False,
+) -> None:
+    """Play a load trace through a pipeline in virtual time, and see how it scales.
+
+    Example: anabranch simulate examples/sensors.yaml --load examples/day.csv
+    """
+    from anabranch import load_network, load_pipeline
+    from anabranch.report.console import counting, open_console
+    from anabranch.report.simulation_text import show_simulation, simulation_data
+    from anabranch.simulation import api
+
+    with counting("Simulated {:,.0f} s") as show:
+        result = api.simulate(
+            load_pipeline(pipeline),
+            load_network(network) if network else None,
+            load=load,
+            peak=peak,
+            duration=None if duration is None else quantity("--duration", duration, parse_duration),
+            events=events,
+            plan=plan,
+            slots=slots,
+            policy=policy,
+            period=quantity("--period", period, parse_duration),
+            target_load=target_load,
+            grow_at=grow_at,
+            shrink_at=shrink_at,
+            restart=quantity("--restart", restart, parse_duration),
+            seed=seed,
+            on_moment=lambda moment: show(moment.time),
+        )
+    if as_json:
+        print(json_text(simulation_data(result)), end="")
+    else:
+        show_simulation(open_console(), result)
+    if result.lost or result.duplicated:
+        raise RunError("records were lost or duplicated, which is a fault in Anabranch.")

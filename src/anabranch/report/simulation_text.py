@@ -1,0 +1,78 @@
+"""A finished simulation, for people and as JSON."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, fields
+from typing import Any
+
+from rich.console import Console
+
+from anabranch.formats.fields import FORMAT
+from anabranch.formats.plan_file import plan_data
+from anabranch.model.errors import counted
+from anabranch.model.units import format_duration
+from anabranch.report.console import plain_table, say, show_table
+from anabranch.simulation.result import Simulation
+
+_BARS = "▁▂▃▄▅▆▇█"
+_COLUMNS = 40
+_NOTES_SHOWN = 12
+
+
+def show_simulation(console: Console, result: Simulation) -> None:
+    say(
+        console,
+        f"Simulated {result.seconds:,.0f} s with {result.policy}: {result.records_in:,} records "
+        f"in, {result.records_out:,} out, {result.lost:,} lost, {result.duplicated:,} duplicated.",
+        "bold",
+    )
+    say(
+        console,
+        f"Delay: median {format_duration(result.median_delay_seconds)}, 99th percentile "
+        f"{format_duration(result.p99_delay_seconds)}. Cost: {result.replica_seconds:,.0f} "
+        f"replica-seconds and {counted(result.control_messages, 'control message')}.",
+    )
+    say(console)
+    numbers = ("mean", "peak", "duplications", "deletions")
+    table = plain_table("", *numbers, "over time", numbers=numbers)
+    timeline = result.timeline
+
+    def add_series(name: str, values: Sequence[float]) -> None:
+        mean = sum(values) / len(values)
+        table.add_row(name, f"{mean:,.0f}", f"{max(values):,.0f}", "", "", _bars(values))
+
+    add_series("records/s offered", [moment.offered for moment in timeline])
+    for name, operator in result.operators.items():
+        counts = (operator.peak_replicas, operator.duplications, operator.deletions)
+        bars = _bars([moment.replicas[name] for moment in timeline])
+        cells = (f"{operator.mean_replicas:,.1f}", *(f"{count:,}" for count in counts))
+        table.add_row(f"replicas of {name}", *cells, bars)
+    add_series("backlog", [moment.backlog for moment in timeline])
+    show_table(console, table)
+    if result.notes:
+        say(console)
+    for note in result.notes[:_NOTES_SHOWN]:
+        say(console, f"At {note.time:,.0f} s, {note.operator}: {note.cause}.", "yellow")
+    if len(result.notes) > _NOTES_SHOWN:
+        say(console, f"--json lists {len(result.notes) - _NOTES_SHOWN:,} more.")
+
+
+def _bars(values: Sequence[float]) -> str:
+    """Each bar shows the highest value in its stretch of time."""
+    count, top = min(_COLUMNS, len(values)), max(values) or 1
+    spans = (
+        values[i * len(values) // count : (i + 1) * len(values) // count] for i in range(count)
+    )
+    return "".join(_BARS[round(max(span) / top * (len(_BARS) - 1))] for span in spans)
+
+
+def simulation_data(result: Simulation) -> dict[str, Any]:
+    data = {field.name: getattr(result, field.name) for field in fields(result)}
+    return {
+        "format": FORMAT,
+        **data,
+        "actions": result.actions,
+        "operators": {name: asdict(one) for name, one in result.operators.items()},
+        "notes": [asdict(note) for note in result.notes],
+        "timeline": [asdict(moment) for moment in result.timeline],
+        "plan": result.plan and plan_data(result.plan),
+    }

@@ -1,0 +1,106 @@
+"""One pool of successors as a herald sees it: its size, its capacity, and what holds it back."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+
+from anabranch.model.errors import counted
+from anabranch.scaling.crowding import Crowding
+from anabranch.scaling.figures import UNLIMITED, Pool, Rank, Status
+from anabranch.scaling.messages import Peer
+
+_UNHEARD = Status()
+_HOT = 1.5
+
+
+class Census:
+    def __init__(
+        self,
+        name: tuple[str, str],
+        members: Sequence[Peer],
+        statuses: Mapping[int, Status],
+        stuck: Sequence[Peer],
+        shares: Mapping[int, float] | None,
+        crowding: Crowding,
+    ) -> None:
+        """`shares` are those of a rigid route, where the fullest replica limits them all."""
+        self.name = name
+        """The operator, and the node if it has a pool on each."""
+        self._members, self._stuck, self._shares = members, stuck, shares
+        self._statuses = {peer.id: statuses.get(peer.id, _UNHEARD) for peer in members}
+        measured = [status.capacity for status in self._statuses.values() if status.capacity]
+        typical = sum(measured) / len(measured) if measured else 0.0
+        self._capacities = {
+            peer.id: self._statuses[peer.id].capacity or typical
+            for peer in members
+            if not stuck or peer not in stuck
+        }
+        self.rooms = {id: self._statuses[id].room for id in self._capacities}
+        working = [self._statuses[id] for id in self._capacities]
+        starting = sum(status.starting for status in working)
+        capacity = sum(self._capacities.values()) + starting * typical
+        self.herald = next((self._statuses[peer.id] for peer in members if peer.herald), _UNHEARD)
+        self.is_short = False
+        """It would grow if it could."""
+        bound, self.cause = math.inf, ""
+        if stuck and (shares is not None or not working):
+            bound = 0.0
+        elif typical and (cause := self._why_it_cannot_grow(working, crowding)):
+            bound, self.cause = capacity, cause
+            if shares:
+                bound = self._fullest(shares)
+        size = len(working) + starting
+        self.pool = Pool(size, capacity, starting, crowding.most, bound, self.herald.onward)
+
+    @property
+    def stuck_note(self) -> str:
+        if not self._stuck:
+            return ""
+        first, more = self._stuck[0], len(self._stuck) - 1
+        others = f", and so are {more} more" if more else ""
+        return f"{_named(first)} is stuck: it holds records and does not answer{others}"
+
+    def ranks(self) -> Iterator[tuple[Peer, Rank]]:
+        """The oldest grow first and the newest leave first.
+
+        The order does not depend on the load, so two counts that overlap in time give the same
+        replicas the same parts, and no part is done twice.
+        """
+        working = [peer for peer in self._members if peer.id in self._capacities]
+        leavers = [peer for peer in working if not peer.keeper]
+        count, capacity = len(leavers), sum(self._capacities[peer.id] for peer in leavers)
+        copies = 0
+        for peer in working:
+            count -= not peer.keeper
+            room = self.rooms[peer.id]
+            yield (
+                peer,
+                Rank(copies if room else UNLIMITED, UNLIMITED if peer.keeper else count, capacity),
+            )
+            copies = min(UNLIMITED, copies + room)
+            capacity -= 0 if peer.keeper else self._capacities[peer.id]
+
+    def _why_it_cannot_grow(self, working: Sequence[Status], crowding: Crowding) -> str:
+        self.is_short = True
+        if crowding.useful:
+            return "more replicas add nothing, so the cores or something they share are saturated"
+        if any(status.refused for status in working):
+            return "there is no free slot for another replica"
+        self.is_short = False
+        if any(status.room or status.starting or status is _UNHEARD for status in working):
+            return ""
+        return f"it cannot keep up, and may have no more than {counted(len(working), 'replica')}"
+
+    def _fullest(self, shares: Mapping[int, float]) -> float:
+        """The pool's input at which its first replica is full."""
+        loaded = [peer for peer in self._members if shares.get(peer.id)]
+        if not loaded:
+            return math.inf
+        fullest = min(loaded, key=lambda peer: self._capacities[peer.id] / shares[peer.id])
+        total = sum(shares[peer.id] for peer in loaded)
+        if shares[fullest.id] > _HOT * total / len(self._members):
+            self.cause = f"a hot key overloads {_named(fullest)}, and more replicas would not help"
+        return self._capacities[fullest.id] * total / shares[fullest.id]
+
+
+def _named(peer: Peer) -> str:
+    return f"replica {peer.id} on {peer.node}"

@@ -1,0 +1,191 @@
+"""The `lookahead` policy: each replica works out its own part of the size that its pool needs.
+
+docs/autoscaling.md gives the rules and their reasons.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+
+from msgspec.structs import replace
+
+from anabranch.model.pipeline import Grouping
+from anabranch.scaling.figures import UNLIMITED, Demand, Figures, Gauges, Outlook, Status, differ
+from anabranch.scaling.forecast import LOOKS_PER_PERIOD, Forecast
+from anabranch.scaling.herald import Herald
+from anabranch.scaling.membership import Membership, Phase
+from anabranch.scaling.messages import Peer, Send
+from anabranch.scaling.policy import Scaling
+from anabranch.scaling.route import Route
+
+# In replicas, so that noise in a rate that fits a size exactly does not ask for the next.
+_SLACK = 0.05
+_CATCH_UP_MARGIN = 1.1
+_NEWS = 0.05
+
+
+def own_part(scaling: Scaling, demand: Demand, outlook: Outlook) -> int:
+    """How many copies the replica of this rank should make, or -1 if it should leave."""
+    pool, rank = outlook.pool, outlook.rank
+    demand = demand.within(pool.onward)
+    if rank.leavers_ahead < pool.size - pool.most and not pool.starting:
+        return -1
+    level = max(demand.rate, demand.keep)
+    if not pool.capacity:
+        return 0 if level else -1
+    each = pool.capacity / pool.size
+    if demand.rate >= scaling.grow_at * pool.capacity or demand.urgent > pool.capacity:
+        needed = max(demand.rate / scaling.target_load, demand.urgent * _CATCH_UP_MARGIN)
+        missing = min(math.ceil((needed - pool.capacity) / each - _SLACK), pool.most - pool.size)
+        return max(0, missing - rank.copies_ahead)
+    if level <= scaling.shrink_at * pool.capacity and not pool.starting:
+        surplus = pool.capacity - level / scaling.target_load
+        return -(rank.capacity_ahead <= surplus + _SLACK * each)
+    return 0
+
+
+class Lookahead:
+    """One replica's share of the policy. A replica of fixed size still passes the figures on."""
+
+    def __init__(
+        self,
+        scaling: Scaling,
+        membership: Membership,
+        upstream: Mapping[str, Grouping],
+        routes: Sequence[Route],
+    ) -> None:
+        me = membership.me
+        self.herald = Herald(me, routes, scaling) if me.herald and routes else None
+        self.tick_seconds = scaling.period_seconds / (LOOKS_PER_PERIOD if self.herald else 1)
+        self._scaling, self._membership = scaling, membership
+        self._upstream = upstream
+        self._forecast = None if upstream else Forecast(scaling.period_seconds)
+        self._heralds: list[Peer] = []
+        self._read = 0
+        self._demands: dict[int, Demand] = {}
+        self._bound = math.inf
+        self._outlook: Outlook | None = None
+        """The latest, until the replica has changed the pool that it describes."""
+        self._reported: dict[int, Status] = {}
+        self._starting = 0
+        self._wanted = 0
+        self._refused = False
+        self._now = self._retry_at = 0.0
+        self._spoke_at = -math.inf
+
+    def follow(self, predecessors: Mapping[int, Peer]) -> None:
+        node = self._membership.me.node
+        self._heralds = [
+            peer
+            for peer in predecessors.values()
+            if peer.herald and (self._upstream[peer.operator] != "local" or peer.node == node)
+        ]
+
+    def note_work(self, records_in: int, records_out: Sequence[int]) -> None:
+        self._read += records_in
+        if self.herald:
+            self.herald.note_work(records_in, records_out)
+
+    def receive(self, sender: Peer, message: Figures, gauges: Gauges) -> list[Send]:
+        if isinstance(message, Status):
+            if self.herald:
+                self.herald.hear(sender, message)
+            return []
+        self._demands[sender.id], self._bound = message.demand, message.pool.bound
+        # Until the herald has acknowledged this replica's copies, it may ask for them again.
+        is_stale = self._membership.phase is Phase.ANNOUNCING
+        self._outlook = None if is_stale and message.rank.copies_ahead < UNLIMITED else message
+        if message.wants_answer:
+            self._reported.pop(sender.id, None)
+        if not self.herald or not self._membership.is_taking_input:
+            return []
+        self.herald.count(self._membership.successors, gauges)
+        return self._speak(self._passed_on(gauges))
+
+    def tick(self, now: float, due: int, gauges: Gauges) -> list[Send]:
+        self._now = now
+        if not self.herald or not self._membership.is_taking_input:
+            return []
+        is_due = now - self._spoke_at > self._scaling.period_seconds - self.tick_seconds / 2
+        self.herald.look(now, self._membership.successors, gauges)
+        if self._forecast:
+            demand = self._forecast.look(now, self._read, due, gauges.is_blocked)
+            if demand and gauges.capacity:
+                demand = demand.within(gauges.capacity)
+        else:
+            demand = self._passed_on(gauges)
+        return self._speak(demand) if is_due else []
+
+    def decide(self, gauges: Gauges) -> int:
+        """How many copies to make, or -1 to leave."""
+        if not self._outlook or not self._has_heard_all():
+            return 0
+        demand = self._demand()
+        if demand.is_unpaced and gauges.is_behind and not gauges.is_blocked:
+            # While a long queue is worked off here, the source gets no credit and reads nothing.
+            demand = replace(demand, rate=max(demand.rate, self._outlook.pool.capacity))
+        part = own_part(self._scaling, demand, self._outlook)
+        self._refused &= part > 0 or self._outlook.pool.starting > 0
+        if part < 0 and gauges.is_behind and demand.rate < self._outlook.pool.onward:
+            return 0
+        return 0 if self._refused and self._now < self._retry_at else part
+
+    def asked_for(self, copies: int) -> None:
+        # A retry will most likely fail again, and counting it would mislead the operators before.
+        self._wanted, self._starting = copies, 0 if self._refused else copies
+
+    def got(self, copies: int) -> None:
+        self._starting, self._refused = 0, copies < self._wanted
+        self._retry_at = self._now + self._scaling.period_seconds / 2
+        if copies:
+            self._outlook = None
+
+    def report(self, gauges: Gauges, scales: bool) -> list[Send]:
+        """Tell the heralds before this replica whatever is news to them."""
+        membership = self._membership
+        permits = UNLIMITED if membership.permits is None else membership.permits
+        is_free = scales and (membership.phase is Phase.ACTIVE or self._refused)
+        status = Status(gauges.capacity, permits * is_free, self._starting, self._refused)
+        if self.herald:
+            onward, bottleneck = self.herald.onward
+            status = replace(status, onward=onward, bottleneck=bottleneck)
+        total = self._demand().rate if membership.me.herald else 0
+        sends = []
+        for herald in self._heralds:
+            if total and herald.id in self._demands:
+                # Never none, or a pool that offers nothing for now could not start to.
+                share = max(self._demands[herald.id].rate / total, 1 / len(self._demands) ** 2)
+                status = replace(status, share=share)
+            if _is_news(self._reported.get(herald.id), status):
+                self._reported[herald.id] = status
+                sends.append(Send(herald, status))
+        return sends
+
+    def _has_heard_all(self) -> bool:
+        return bool(self._heralds) and all(peer.id in self._demands for peer in self._heralds)
+
+    def _demand(self) -> Demand:
+        nothing = Demand()
+        return sum((self._demands.get(peer.id, nothing) for peer in self._heralds), nothing)
+
+    def _passed_on(self, gauges: Gauges) -> Demand | None:
+        if not self._has_heard_all():
+            return None
+        demand = self._demand()
+        return (replace(demand, keep=math.inf) if gauges.is_behind else demand).within(self._bound)
+
+    def _speak(self, demand: Demand | None) -> list[Send]:
+        sends = self.herald.speak(demand) if self.herald and demand else []
+        if sends:
+            self._spoke_at = self._now
+        return sends
+
+
+def _is_news(old: Status | None, new: Status) -> bool:
+    return (
+        old is None
+        or (old.room, old.starting, old.refused) != (new.room, new.starting, new.refused)
+        or differ(old.capacity, new.capacity, _NEWS)
+        or differ(old.onward, new.onward, _NEWS)
+        or differ(old.share, new.share, _NEWS)
+        or (old.bottleneck != new.bottleneck and new.onward < math.inf)
+    )

@@ -1,0 +1,1 @@
+"""The real replica without processes: in virtual time, and under every interleaving."""

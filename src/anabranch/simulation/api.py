@@ -1,0 +1,166 @@
+"""`simulate`: from a pipeline and a load trace to what autoscaling would do."""
+
+import contextlib
+import math
+import warnings
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+
+from anabranch.formats.arguments import argument, seconds_of
+from anabranch.formats.placement_file import PlacementSource
+from anabranch.formats.trace_file import TraceSource, load_traces
+from anabranch.model import units
+from anabranch.model.errors import InputError, NoPlacementError, expect_loaded, listing
+from anabranch.model.network import Network
+from anabranch.model.pipeline import MAX_REPLICAS, Pipeline
+from anabranch.model.plan import Plan
+from anabranch.model.rates import source_shares
+from anabranch.model.trace import Trace
+from anabranch.scaling.policy import POLICIES, Scaling
+from anabranch.simulation.cast import can_scale, size_range, starting_sizes
+from anabranch.simulation.central import CENTRAL_POLICIES, rule_named
+from anabranch.simulation.costs import needs_of, require_sizes
+from anabranch.simulation.experiment import Experiment
+from anabranch.simulation.links import has_limits
+from anabranch.simulation.recorder import MAX_SECONDS
+from anabranch.simulation.result import Moment, Simulation
+
+_MAX_PEAK = 1e9
+_MAX_WORK_SECONDS = 5e7
+
+
+def simulate(
+    pipeline: Pipeline,
+    network: Network | None = None,
+    *,
+    load: TraceSource,
+    peak: float | None = None,
+    duration: float | str | None = None,
+    events: bool = False,
+    plan: PlacementSource | None = None,
+    slots: int | None = None,
+    policy: str = Scaling.policy,
+    period: float | str = Scaling.period_seconds,
+    target_load: float = Scaling.target_load,
+    grow_at: float = Scaling.grow_at,
+    shrink_at: float = Scaling.shrink_at,
+    restart: float | str = 0.0,
+    seed: int = 0,
+    on_moment: Callable[[Moment], None] | None = None,
+) -> Simulation:
+    """Run the pipeline in virtual time under `load`, a trace file or `(seconds, rate)` pairs.
+
+    The trace is scaled to a `peak` in records per second, and squeezed or stretched to a
+    `duration`; with `events`, each of its rows is one record. A `network` adds slots, speeds and
+    links, and the first replicas are placed by `plan` or else by the planner. `restart` is the
+    pause that a central policy pays for each action. `on_moment` is called every simulated second.
+
+    Raises `InputError` or `NoPlacementError`.
+    """
+    expect_loaded(pipeline, Pipeline)
+    if network is not None:
+        expect_loaded(network, Network)
+    policy = argument("policy", policy).choice((*POLICIES, *CENTRAL_POLICIES))
+    is_central, pause = policy in CENTRAL_POLICIES, seconds_of("restart", restart)
+    own = Scaling.policy if is_central else policy
+    scaling = Scaling(own, seconds_of("period", period), target_load, grow_at, shrink_at)
+    if pause > MAX_SECONDS or (pause and not is_central):
+        raise InputError(
+            f"a restart goes with {listing(CENTRAL_POLICIES)}, and lasts {MAX_SECONDS:,} s at most."
+        )
+    if network is not None and slots is not None:
+        raise InputError("the network gives each node's slots, so 'slots' cannot go with it.")
+    if network is None and plan is not None:
+        raise InputError("a plan needs the network that it places the replicas on.")
+    require_sizes(pipeline, network is not None and has_limits(network))
+    traces = load_traces(
+        load,
+        source_shares(pipeline),
+        events=events,
+        peak=None if peak is None else argument("peak", peak).positive(units.parse_number),
+        seconds=None if duration is None else seconds_of("duration", duration),
+    )
+    _refuse_the_endless(pipeline, traces)
+    _warn_of_fixed_sizes(pipeline)
+    return Experiment(
+        pipeline,
+        traces,
+        rule_named(policy, scaling.period_seconds, target_load, pause) if is_central else scaling,
+        plan=_first_plan(pipeline, network, plan, traces, target_load) if network else None,
+        slots=None if slots is None else argument("slots", slots).whole(1, MAX_REPLICAS),
+        seed=argument("seed", seed).whole(0, 2**63),
+        on_moment=on_moment,
+    ).run()
+
+
+def _refuse_the_endless(pipeline: Pipeline, traces: Mapping[str, Trace]) -> None:
+    seconds = max(trace.seconds for trace in traces.values())
+    if seconds > MAX_SECONDS:
+        raise InputError(
+            f"the trace lasts {seconds:,.0f} s, and at most {MAX_SECONDS:,} s are simulated. "
+            "Compress it, as with --duration 10min."
+        )
+    most = {name: size_range(operator)[1] for name, operator in pipeline.operators.items()}
+    least = {name: size_range(operator)[0] for name, operator in pipeline.operators.items()}
+    totals = {name: trace.records_by(seconds) for name, trace in traces.items()}
+    peaks = {name: trace.peak for name, trace in traces.items()}
+    work, mend = needs_of(pipeline, totals, least), "Lower the load, as with --peak 5000."
+    for name, need in needs_of(pipeline, peaks, least).items():
+        if need.records > _MAX_PEAK:
+            raise InputError(f"{name!r} would get over {_MAX_PEAK:,.0f} records/s. {mend}")
+        if (taken := work[name].replicas / most[name]) > MAX_SECONDS:
+            raise InputError(f"{name!r} would take {taken:,.0f} s to work off this load. {mend}")
+    if (busy := sum(need.replicas for need in work.values())) > _MAX_WORK_SECONDS:
+        raise InputError(
+            f"this load is {busy:,.0f} replica-seconds of work, and at most "
+            f"{_MAX_WORK_SECONDS:,.0f} are simulated. {mend}"
+        )
+
+
+def _warn_of_fixed_sizes(pipeline: Pipeline) -> None:
+    for name, operator in pipeline.operators.items():
+        least, most = size_range(operator)
+        if least < most and not operator.capacity:
+            warnings.warn(f"{name!r} has no capacity, so it never needs to grow.", stacklevel=3)
+        elif least < most and not can_scale(operator):
+            message = (
+                f"{name!r} reads by key or broadcast, so it keeps the size that the peak needs."
+            )
+            warnings.warn(message, stacklevel=3)
+
+
+def _first_plan(
+    pipeline: Pipeline,
+    network: Network,
+    given: PlacementSource | None,
+    traces: Mapping[str, Trace],
+    target_load: float,
+) -> Plan:
+    from anabranch.planning import api as planning
+
+    # Without record sizes no link is limited, so any size gives the same placement.
+    sized = {
+        name: op if op.inputs else replace(op, record_bits=op.record_bits or 8)
+        for name, op in pipeline.operators.items()
+    }
+    pipeline = replace(pipeline, operators=sized)
+    if given is not None:
+        return _routed(planning.check(pipeline, network, given))
+    sizes = starting_sizes(pipeline, traces, target_load)
+    # Slots or a `local` stream may rule out the sizes that are needed, and then the planner picks.
+    for shortfall in (0, math.inf):
+        operators = {
+            name: replace(op, replicas=(int(max(op.replicas[0], size - shortfall)), size))
+            if op.replicas
+            else op
+            for (name, op), size in zip(sized.items(), sizes.values(), strict=True)
+        }
+        with contextlib.suppress(NoPlacementError):
+            return _routed(planning.plan(replace(pipeline, operators=operators), network))
+    return _routed(planning.plan(pipeline, network))
+
+
+def _routed(plan: Plan) -> Plan:
+    if not plan.mst_bps and plan.bottleneck:
+        raise NoPlacementError(f"the placement needs {plan.bottleneck.describe()}.")
+    return plan

@@ -1,0 +1,179 @@
+"""The operators of a simulation: their roles, and the replicas that they start with."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from anabranch.model.loads import Placement, replica_counts
+from anabranch.model.network import Network
+from anabranch.model.pipeline import Grouping, Operator, Pipeline
+from anabranch.model.rules import allowances
+from anabranch.model.trace import Trace
+from anabranch.replica.limits import Limits
+from anabranch.replica.machine import Role
+from anabranch.scaling.policy import Scaling
+from anabranch.scaling.route import Route
+from anabranch.scaling.seats import Seat, first_seats
+from anabranch.simulation.costs import Need, needs_of
+from anabranch.simulation.links import Links
+
+# Names that no file can hold.
+_FEEDER, _DRAIN = "{}\0input", "{}\0output"
+_BATCHES_WANTED = 40_000
+_SHORTEST_BATCH_SECONDS, _LONGEST_BATCH_SECONDS = 0.05, 0.5
+
+
+@dataclass(frozen=True)
+class Part:
+    operator: Operator
+    role: Role
+    seats: list[Seat]
+    fractions: list[float] = field(default_factory=list)
+    """For each route."""
+    copy_nodes: list[str] = field(default_factory=list)
+    """Where its copies may go, besides their parent's node."""
+    trace: Trace | None = None
+    is_outside: bool = False
+    """It stands for a broker or a database, takes no slot, and uses no link."""
+    is_sink: bool = False
+
+
+def size_range(operator: Operator) -> tuple[int, int]:
+    return operator.replicas or (1, 1)
+
+
+def can_scale(operator: Operator) -> bool:
+    least, most = size_range(operator)
+    return least < most and all(i.grouping in ("shuffle", "local") for i in operator.inputs)
+
+
+def peak_needs(pipeline: Pipeline, traces: Mapping[str, Trace]) -> dict[str, Need]:
+    least = {name: size_range(operator)[0] for name, operator in pipeline.operators.items()}
+    return needs_of(pipeline, {name: trace.peak for name, trace in traces.items()}, least)
+
+
+def starting_sizes(
+    pipeline: Pipeline, traces: Mapping[str, Trace], target_load: float
+) -> dict[str, int]:
+    """What the first rate needs; or the highest, for an operator that cannot change its size."""
+    least = {name: size_range(operator)[0] for name, operator in pipeline.operators.items()}
+    first = needs_of(pipeline, {name: trace.rates[0] for name, trace in traces.items()}, least)
+    peak = peak_needs(pipeline, traces)
+    sizes = {}
+    for name, operator in pipeline.operators.items():
+        need = (first if can_scale(operator) else peak)[name]
+        wanted = math.ceil(need.replicas / target_load - 1e-9)
+        sizes[name] = min(max(least[name], wanted), size_range(operator)[1])
+    return sizes
+
+
+def batch_seconds_for(
+    pipeline: Pipeline, traces: Mapping[str, Trace], sizes: Mapping[str, int], period: float
+) -> float:
+    """Coarser batches keep a large simulation quick, and add to the delay that it reports."""
+    totals = {name: trace.records_by(trace.seconds) for name, trace in traces.items()}
+    seconds = max(trace.seconds for trace in traces.values())
+    busy = sum(max(need.replicas, seconds) for need in needs_of(pipeline, totals, sizes).values())
+    fitting = max(_SHORTEST_BATCH_SECONDS, busy / _BATCHES_WANTED)
+    return min(fitting, _LONGEST_BATCH_SECONDS, period / 2)
+
+
+@dataclass(frozen=True)
+class Casting:
+    pipeline: Pipeline
+    traces: Mapping[str, Trace]
+    placement: Placement
+    network: Network | None
+    scaling: Scaling | None
+    """None under a central policy."""
+    batch_seconds: float
+
+    def parts(self) -> dict[str, Part]:
+        """A source or a sink that scales gets an outside neighbour, as the protocol needs one."""
+        pipeline, network = self.pipeline, self.network
+        readers: dict[str, list[tuple[Route, float]]] = {name: [] for name in pipeline.operators}
+        for name, operator in pipeline.operators.items():
+            for stream in operator.inputs:
+                even = network is not None and not can_scale(operator)
+                route = Route(name, stream.grouping, even, self._is_local(name))
+                readers[stream.sender].append((route, stream.fraction))
+        slices = self._slices()
+        allowed = allowances(pipeline, network) if network else {}
+        parts = {}
+        for name, operator in pipeline.operators.items():
+            upstream: dict[str, Grouping] = {i.sender: i.grouping for i in operator.inputs}
+            outlets, trace, scales = list(readers[name]), self.traces.get(name), can_scale(operator)
+            places = [node for node, count in self.placement[name].items() for _ in range(count)]
+            if scales and trace:
+                route = Route(name, "shuffle", by_node=self._is_local(name))
+                feeder = self._outside(_FEEDER.format(name), {}, [route], slices[name], trace)
+                parts[feeder.operator.name] = feeder
+                upstream, trace = {feeder.operator.name: "shuffle"}, None
+            if scales and not outlets:
+                drain = self._outside(_DRAIN.format(name), {name: "shuffle"}, [], 1, None)
+                parts[drain.operator.name] = drain
+                outlets = [(Route(drain.operator.name, "shuffle"), 0.0)]
+            slice = slices[name]
+            if trace:  # What a source reads at once should suit its readers.
+                slice = min([slice, *(slices[route.reader] for route, _ in outlets)])
+            sizes = size_range(operator) if scales else (len(places), len(places))
+            limits = self._limits(slice, self._round_trip(operator))
+            is_free = scales and network and not self._is_local(name)
+            parts[name] = Part(
+                operator,
+                Role(upstream, [route for route, _ in outlets], self.scaling, scales, limits),
+                first_seats(name, places, sizes, not upstream, self._is_local(name)),
+                [fraction for _, fraction in outlets],
+                [node for node, room in allowed[name].room.items() if room] if is_free else [],
+                trace,
+                is_sink=not readers[name],
+            )
+        return parts
+
+    def _outside(
+        self,
+        name: str,
+        upstream: Mapping[str, Grouping],
+        routes: list[Route],
+        slice: int,
+        trace: Trace | None,
+    ) -> Part:
+        role = Role(upstream, routes, self.scaling, False, self._limits(slice, 0.0))
+        seats = first_seats(name, [""], (1, 1), not upstream, False)
+        return Part(Operator(name), role, seats, [1.0] * len(routes), [], trace, is_outside=True)
+
+    def _is_local(self, name: str) -> bool:
+        return any(
+            stream.grouping == "local" and name in (reader.name, stream.sender)
+            for reader in self.pipeline.operators.values()
+            for stream in reader.inputs
+        )
+
+    def _slices(self) -> dict[str, int]:
+        """A batch's worth of work, or of the input at its peak if that is less."""
+        sizes = replica_counts(self.placement)
+        peaks = {name: trace.peak for name, trace in self.traces.items()}
+        return {
+            name: max(1, round(self.batch_seconds * need.records / max(need.replicas, 0.5)))
+            for name, need in needs_of(self.pipeline, peaks, sizes).items()
+        }
+
+    def _round_trip(self, operator: Operator) -> float:
+        if not self.network or not self.network.latencies:
+            return 0.0
+        links = Links(self.network)
+        return max(
+            (
+                links.latency(sender, reader) + links.latency(reader, sender)
+                for stream in operator.inputs
+                for sender in self.placement[stream.sender]
+                for reader in self.placement[operator.name]
+            ),
+            default=0.0,
+        )
+
+    def _limits(self, slice: int, round_trip: float) -> Limits:
+        window = Limits.window_seconds + round_trip
+        return Limits(
+            self.batch_seconds, slice, slice, window, most_records=2**60, most_bytes=2**60
+        )

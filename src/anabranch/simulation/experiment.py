@@ -1,0 +1,71 @@
+"""A simulation that is set up and has not run yet, so that faults can be scheduled in it."""
+
+from collections.abc import Callable, Mapping
+
+from anabranch.model.errors import NoPlacementError, counted
+from anabranch.model.network import Node
+from anabranch.model.pipeline import MAX_REPLICAS, Pipeline
+from anabranch.model.plan import Plan
+from anabranch.model.trace import Trace
+from anabranch.scaling.policy import Scaling
+from anabranch.simulation.cast import Casting, batch_seconds_for, size_range, starting_sizes
+from anabranch.simulation.central import Controller, Rule
+from anabranch.simulation.links import Links
+from anabranch.simulation.recorder import Recorder
+from anabranch.simulation.result import Moment, Simulation
+from anabranch.simulation.world import World
+
+_ONLY_NODE = "local"
+
+
+class Experiment:
+    def __init__(
+        self,
+        pipeline: Pipeline,
+        traces: Mapping[str, Trace],
+        policy: Scaling | Rule,
+        *,
+        plan: Plan | None = None,
+        slots: int | None = None,
+        seed: int = 0,
+        batch_seconds: float | None = None,
+        on_moment: Callable[[Moment], None] | None = None,
+    ) -> None:
+        """`traces` are by source. Without a plan, one node holds everything."""
+        scaling = policy if isinstance(policy, Scaling) else None
+        period = policy.period_seconds if isinstance(policy, Scaling) else policy.interval
+        sizes = starting_sizes(pipeline, traces, policy.target_load)
+        if plan:
+            placement, nodes = plan.placement, plan.network.nodes
+        else:
+            sizes = _within(slots, sizes, pipeline)
+            placement = {name: {_ONLY_NODE: size} for name, size in sizes.items()}
+            nodes = (Node(_ONLY_NODE, slots or MAX_REPLICAS * len(sizes)),)
+        batch_seconds = batch_seconds or batch_seconds_for(pipeline, traces, sizes, period)
+        network = plan.network if plan else None
+        parts = Casting(pipeline, traces, placement, network, scaling, batch_seconds).parts()
+        self.world = World(parts, nodes, Links(network) if network else None, batch_seconds, seed)
+        self._recorder = Recorder(self.world, pipeline, traces, placement, on_moment)
+        if isinstance(policy, Rule):
+            Controller(policy, self.world, pipeline, traces)
+        name = scaling.policy if scaling else type(policy).__name__.lower()
+        self._facts = name, seed, batch_seconds, plan
+
+    def run(self) -> Simulation:
+        self.world.run()
+        return self._recorder.result(*self._facts)
+
+
+def _within(slots: int | None, sizes: dict[str, int], pipeline: Pipeline) -> dict[str, int]:
+    """Where slots are short, every operator gets the same part of what it needs above its least."""
+    if slots is None or sum(sizes.values()) <= slots:
+        return sizes
+    least = {name: size_range(operator)[0] for name, operator in pipeline.operators.items()}
+    needed = sum(least.values())
+    if slots < needed:
+        raise NoPlacementError(
+            f"the pipeline has at least {counted(needed, 'replica')} and {counted(slots, 'slot')}. "
+            f"Give it {needed} or more."
+        )
+    part = (slots - needed) / (sum(sizes.values()) - needed)
+    return {name: least[name] + int(part * (size - least[name])) for name, size in sizes.items()}

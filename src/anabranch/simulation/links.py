@@ -1,0 +1,65 @@
+"""When a message arrives, given the links that it shares with others."""
+
+import math
+from dataclasses import dataclass
+from functools import cache
+
+from anabranch.model.loads import resources_between
+from anabranch.model.network import Network
+
+
+@dataclass(slots=True)
+class _Resource:
+    bps: float
+    free_at: float = 0.0
+
+
+class Links:
+    """Each link, uplink and downlink serves bits first come, first served.
+
+    A batch takes its place on all of them at once, and arrives when the slowest has passed it.
+    So a resource is never idle while it has work, and carries exactly its bandwidth.
+    """
+
+    def __init__(self, network: Network) -> None:
+        self._network = network
+        self._resources: dict[tuple[str, int, int], _Resource] = {}
+        self._last_arrival: dict[tuple[int, int], float] = {}
+        self._path = cache(self._new_path)
+
+    def connects(self, sender: str, receiver: str) -> bool:
+        return sender == receiver or all(hop.bps for hop in self._path(sender, receiver)[1])
+
+    def latency(self, sender: str, receiver: str) -> float:
+        return self._path(sender, receiver)[0]
+
+    def arrival(
+        self, now: float, channel: tuple[int, int], nodes: tuple[str, str], bits: float
+    ) -> float:
+        """Control messages have no bits, and wait only for what is ahead on their own channel."""
+        latency, resources = self._path(*nodes)
+        passed = now
+        for resource in resources if bits else ():
+            resource.free_at = max(now, resource.free_at) + bits / resource.bps
+            passed = max(passed, resource.free_at)
+        arrival = max(passed + latency, self._last_arrival.get(channel, 0.0))
+        self._last_arrival[channel] = arrival
+        return arrival
+
+    def _new_path(self, sender: str, receiver: str) -> tuple[float, list[_Resource]]:
+        network = self._network
+        if sender == receiver:
+            return 0.0, []
+        ends = network.index[sender], network.index[receiver]
+        # Credit finds its way back even where records can go one way only.
+        route = network.route(*ends) or (network.route(*reversed(ends)) or ())
+        resources = [
+            self._resources.setdefault((kind, first, second), _Resource(bps))
+            for kind, first, second, bps in resources_between(network, *ends)
+        ]
+        return network.latency(route), resources
+
+
+def has_limits(network: Network) -> bool:
+    ends = (bps for node in network.nodes for bps in (node.uplink_bps, node.downlink_bps))
+    return any(0 < bps < math.inf for bps in (*ends, network.default_bps, *network.bandwidths))

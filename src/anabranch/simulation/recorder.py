@@ -1,0 +1,149 @@
+"""Watches a simulation, and sums it up."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Mapping
+
+from anabranch.model.errors import RunError
+from anabranch.model.loads import Placement, replica_counts
+from anabranch.model.pipeline import Pipeline
+from anabranch.model.plan import Plan
+from anabranch.model.trace import Trace
+from anabranch.scaling.membership import Phase
+from anabranch.scaling.policy import Scaling
+from anabranch.simulation.costs import needs_of
+from anabranch.simulation.result import Moment, Note, OperatorSummary, Simulation
+from anabranch.simulation.world import World
+
+MAX_SECONDS = 200_000
+_STARTING_OR_DONE = (Phase.WAITING, Phase.DEPARTING)
+_LEAVING = (Phase.CLOSING, Phase.DRAINING, Phase.DEPARTING)
+_LOOKS_PER_SECOND = 4
+_REPEAT_SECONDS = 30
+
+
+class Recorder:
+    def __init__(
+        self,
+        world: World,
+        pipeline: Pipeline,
+        traces: Mapping[str, Trace],
+        placement: Placement,
+        on_moment: Callable[[Moment], None] | None,
+    ) -> None:
+        self._world, self._pipeline, self._traces = world, pipeline, traces
+        self._sizes, self._on_moment = replica_counts(placement), on_moment
+        self._seconds = max(trace.seconds for trace in traces.values())
+        self._timeline: list[Moment] = []
+        self._notes: list[Note] = []
+        self._noted_at: dict[tuple[str, str], float] = {}
+        self._replica_seconds: dict[str, float] = dict.fromkeys(pipeline.operators, 0.0)
+        self._peaks = Counter(self._sizes)
+        self._under = self._over = 0.0
+        self._before = (0, 0)
+        self._scaling = [name for name in pipeline.operators if world.parts[name].role.scales]
+        world.every(1, self._record, first=0)
+        world.every(1 / _LOOKS_PER_SECOND, self._count_cost)
+
+    def result(self, policy: str, seed: int, batch_seconds: float, plan: Plan | None) -> Simulation:
+        world, tally = self._world, self._world.tally
+        operators = {
+            name: OperatorSummary(
+                self._peaks[name],
+                replica_seconds / max(world.now, 1 / _LOOKS_PER_SECOND),
+                tally.duplications[name],
+                tally.deletions[name],
+            )
+            for name, replica_seconds in self._replica_seconds.items()
+        }
+        tally.delays.sort()
+        return Simulation(
+            policy,
+            seed,
+            world.now,
+            tally.records_in,
+            tally.records_out,
+            world.ledger.outstanding,
+            world.ledger.duplicated,
+            tally.control_messages,
+            sum(self._replica_seconds.values()),
+            _percentile(tally.delays, 0.5),
+            _percentile(tally.delays, 0.99),
+            self._under,
+            self._over,
+            batch_seconds,
+            operators,
+            self._notes,
+            self._timeline,
+            plan,
+        )
+
+    def _count_cost(self) -> None:
+        """A replica costs from when it gets its slot until it stops taking input."""
+        for name in self._replica_seconds:
+            phases = [actor.replica.membership.phase for actor in self._world.actors[name].values()]
+            staying = len(phases) - sum(map(phases.count, _LEAVING))
+            self._replica_seconds[name] += staying / _LOOKS_PER_SECOND
+
+    def _record(self) -> None:
+        world, now = self._world, self._world.now
+        if now > 2 * MAX_SECONDS:
+            raise RunError(
+                f"the backlog is still there {now - self._seconds:,.0f} s after the trace ended. "
+                "Lower its peak, or allow more replicas."
+            )
+        rates = {name: trace.mean(now - 1, now) for name, trace in self._traces.items()}
+        load = {
+            n: need.replicas for n, need in needs_of(self._pipeline, rates, self._sizes).items()
+        }
+        speeds = {
+            name: [
+                actor.speed
+                for actor in world.actors[name].values()
+                if actor.replica.membership.phase not in _STARTING_OR_DONE
+            ]
+            for name in load
+        }
+        replicas = {name: len(speeds[name]) for name in load} if now else dict(self._sizes)
+        self._peaks |= Counter(replicas)
+        for name in self._scaling if 0 < now <= self._seconds else ():
+            capacity, share = sum(speeds[name]), 1 / len(self._scaling)
+            self._under += share * (capacity < load[name])
+            spare = capacity - min(speeds[name], default=math.inf)
+            self._over += share * (
+                len(speeds[name]) > 1 and spare * Scaling.shrink_at >= load[name]
+            )
+        tally, (records_out, messages) = world.tally, self._before
+        self._before = tally.records_out, tally.control_messages
+        backlog = world.ledger.outstanding + sum(source.due(now) for source in world.sources)
+        moment = Moment(
+            now,
+            replicas,
+            backlog,
+            load,
+            sum(rates.values()),
+            tally.records_out - records_out,
+            tally.control_messages - messages,
+        )
+        self._timeline.append(moment)
+        self._gather_notes()
+        if self._on_moment:
+            self._on_moment(moment)
+
+    def _gather_notes(self) -> None:
+        now = self._world.now
+        for actors in self._world.actors.values():
+            for actor in actors.values():
+                for note in actor.replica.notes.items() if actor.peer.herald else ():
+                    if now - self._noted_at.get(note, -math.inf) > _REPEAT_SECONDS:
+                        self._notes.append(Note(now, *note))
+                    self._noted_at[note] = now
+
+
+def _percentile(delays: list[tuple[float, int]], part: float) -> float:
+    left = part * sum(records for _, records in delays)
+    for seconds, records in delays:
+        left -= records
+        if left <= 0:
+            return seconds
+    return 0.0

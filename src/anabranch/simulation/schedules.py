@@ -1,0 +1,141 @@
+"""Seeded random schedules, for pipelines too large to explore in full."""
+
+import itertools
+from collections import Counter, deque
+from random import Random
+
+from msgspec.structs import replace
+
+from anabranch.replica.events import Event, Read, Received, Scale, Spawn, Spawned, Tick, Work
+from anabranch.replica.machine import Replica
+from anabranch.scaling.membership import Phase
+from anabranch.scaling.messages import Message, Peer, Send
+from anabranch.simulation.rig import SUPERVISOR, Record, Rig, check_reachable
+
+_CROWDED = 14
+
+
+class _Lane:
+    """A channel's messages or a replica's chores, oldest first."""
+
+    def __init__(self, sender: Peer | None, receiver: Peer, speed: float) -> None:
+        self.sender, self.receiver, self.speed = sender, receiver, speed
+        self.items: deque[Message | Spawn | Work] = deque()
+
+
+class Schedule:
+    """One run. It raises `ViolationError` as soon as an invariant fails."""
+
+    def __init__(self, rig: Rig, seed: int) -> None:
+        self.actions: Counter[str] = Counter()
+        self._rig, self._random = rig, Random(seed)
+        self._unrest = self._random.choice([0.05, 0.2, 0.6])
+        self._ids = itertools.count()
+        self._replicas: dict[Peer, Replica] = {}
+        self._living: dict[Peer, Replica] = {}
+        self._scaling: list[Peer] = []
+        self._lanes: dict[tuple[int, int], _Lane] = {}
+        self._ready: list[_Lane] = []
+        self._held_back: list[tuple[Peer, Read]] | None = None
+        self._read: Counter[Peer] = Counter()
+        self._delivered: list[Record] = []
+        self._input_is_open = True
+        self._now = 0.0
+        first = [self._create(name, keeper=True) for name in rig.graph]
+        for peer in first:
+            self._post(SUPERVISOR, peer, rig.first_start(peer, first))
+
+    def run(self) -> None:
+        """To the end of the input, with a pause now and then in which all comes to rest."""
+        while self._ready:
+            for _ in range(self._random.randrange(3000)):
+                if self._scaling and self._random.random() < self._unrest:
+                    changes = (-1,) if len(self._living) > _CROWDED else (-1, -1, 1, 2)
+                    self._handle(
+                        self._random.choice(self._scaling), Scale(self._random.choice(changes))
+                    )
+                if self._rig.scaling and self._living and self._random.random() < 0.1:
+                    self._now += self._random.random() / 20
+                    due = self._random.choice([0, 0, 50])
+                    self._handle(self._random.choice([*self._living]), Tick(self._now, due))
+                if self._ready:
+                    self._step()
+            if self._input_is_open:
+                self._rest()
+        self._rig.check_ended(self._replicas, self._delivered)
+
+    def _rest(self) -> None:
+        self._held_back = []
+        while self._ready:
+            self._step()
+        self._rig.check_at_rest(self._living)
+        held_back, self._held_back = self._held_back, None
+        for source, read in held_back:
+            self._post(None, source, read)
+
+    def _step(self) -> None:
+        while True:
+            index = int(self._random.random() * len(self._ready))
+            lane = self._ready[index]
+            if lane.speed == 1 or self._random.random() < lane.speed:
+                break
+        item = lane.items.popleft()
+        if not lane.items:
+            self._ready[index] = self._ready[-1]
+            self._ready.pop()
+        peer = lane.receiver
+        if isinstance(item, Message):
+            assert lane.sender
+            check_reachable(lane.sender, item, peer, self._replicas[peer])
+            self._handle(peer, Received(lane.sender, item))  # type: ignore[arg-type]
+        elif isinstance(item, Spawn):
+            if self._replicas[peer].phase is Phase.SPAWNING:
+                free = max(0, 2 * _CROWDED - len(self._living))
+                count = self._random.randint(0, min(item.count, free))  # Slots may be short.
+                self.actions["duplications"] += count
+                self._handle(
+                    peer, Spawned(tuple(self._create(peer.operator) for _ in range(count)))
+                )
+        elif isinstance(item, Read) and self._held_back is not None:
+            self._held_back.append((peer, item))
+        else:
+            done, delivered = self._rig.perform(peer.operator, item, self._read[peer])
+            self._read[peer] += done.records_in
+            self._delivered += delivered
+            self._input_is_open &= not done.exhausted
+            self._handle(peer, replace(done, now=self._now, busy_seconds=self._random.random()))
+
+    def _create(self, operator: str, keeper: bool = False) -> Peer:
+        peer = Peer(next(self._ids), operator, keeper=keeper, herald=keeper)
+        self._replicas[peer] = self._living[peer] = self._rig.new_replica(peer)
+        if self._rig.scales(operator):
+            self._scaling.append(peer)
+        if not keeper:
+            self._rig.check_sizes(self._living, self._input_is_open)
+        return peer
+
+    def _handle(self, peer: Peer, event: Event) -> None:
+        replica = self._replicas[peer]
+        before = replica.phase
+        for effect in replica.handle(event):
+            if isinstance(effect, Send):
+                self._post(peer, effect.to, effect.message)
+            else:
+                self._post(None, peer, effect)
+        if replica.phase is not before:
+            if replica.phase is Phase.CLOSING:
+                self.actions["deletions"] += 1
+                self._rig.check_sizes(self._living, self._input_is_open)
+            elif replica.phase is Phase.GONE:
+                del self._living[peer]
+                self._scaling = [other for other in self._scaling if other is not peer]
+
+    def _post(self, sender: Peer | None, receiver: Peer, item: Message | Spawn | Work) -> None:
+        key = (sender.id if sender else -2 - isinstance(item, Spawn), receiver.id)
+        if not (lane := self._lanes.get(key)):
+            # Some channels are far slower than others, which is what races need.
+            speed = self._random.choice([0.03, 1, 1]) if sender else 1
+            lane = self._lanes[key] = _Lane(sender, receiver, speed)
+        if not lane.items:
+            self._ready.append(lane)
+        lane.items.append(item)

@@ -1,0 +1,231 @@
+"""What one replica can do next, given its state and all that is on its way to it.
+
+A step that sends nothing cannot be seen by any other replica, and nothing that they do can take
+it away. So it can wait until just before the replica's next visible step, and for longer if it
+makes no difference to that one. Moves that are cut to this pattern reach every state of every
+replica that single steps reach, through far fewer states of the whole.
+"""
+
+from collections.abc import Iterator, Sequence
+from functools import cache
+from typing import NamedTuple
+
+from anabranch.replica.events import Event, Read, Received, Scale, Spawn, Spawned
+from anabranch.replica.machine import Replica
+from anabranch.scaling.membership import Phase, ProtocolError
+from anabranch.scaling.messages import Join, Message, Peer, Send, Start
+from anabranch.simulation.catalogue import Catalogue
+from anabranch.simulation.rig import (
+    SUPERVISOR,
+    Record,
+    Rig,
+    ViolationError,
+    check_reachable,
+    label,
+    standing,
+)
+
+# Besides channels, a replica has one lane for the work that it asked for and one for its copies.
+_WORK, _SPAWN, _ACTION = -2, -3, -4
+UNBORN = _BIRTH = -1
+
+Step = tuple[int, int, int]
+"""A replica, a lane and the number of the item taken from it, or of the action."""
+Post = tuple[int, int, int]
+"""A receiver, a sender and the number of a message."""
+
+
+class Situation(NamedTuple):
+    id: int
+    replica: int
+    lanes: tuple[tuple[int, tuple[int, ...]], ...] = ()
+    read: int = 0
+    """For a source; one more than its records once it has ended."""
+    delivered: tuple[Record, ...] = ()
+
+
+class Move(NamedTuple):
+    situation: int
+    posts: tuple[Post, ...]
+    action: int
+    """The bit of the action that it takes, if any."""
+    steps: tuple[Step, ...]
+
+
+class FailedMoveError(Exception):
+    def __init__(self, violation: Exception, steps: tuple[Step, ...]) -> None:
+        super().__init__(str(violation))
+        self.steps = steps
+
+
+class Situations:
+    def __init__(
+        self, rig: Rig, peers: Sequence[Peer], actions: Sequence[str], by_single_steps: bool
+    ) -> None:
+        """The copy that an action makes is the peer at the same distance from the end."""
+        self.all: list[Situation] = []
+        self.moves = cache(self._moves)
+        self.after_post = cache(self._after_post)
+        self.settled = cache(self._settled)
+        self._rig, self._peers, self._actions = rig, peers, actions
+        self._by_single_steps = by_single_steps
+        self._numbers: dict[Situation, int] = {}
+        self._catalogue = Catalogue()
+        self._steps = cache(self._new_steps)
+        self._react = cache(self._new_reaction)
+        self.unseen = cache(self._unseen)
+
+    def replica(self, situation: int) -> Replica:
+        replica: Replica = self._catalogue.items[self.all[situation].replica]
+        return replica
+
+    def newborn(self, id: int, start: Start | None = None) -> int:
+        replica = self._catalogue.number(self._rig.new_replica(self._peers[id]))
+        lanes = ((SUPERVISOR.id, (self._catalogue.number(start),)),) if start else ()
+        return self._number(Situation(id, replica, lanes))
+
+    def deliveries(self, situation: int) -> list[Move]:
+        """The single steps that take a message."""
+        return [move for move, _ in self._steps(situation) if move.steps[0][1] > _WORK]
+
+    def describe(self, step: Step) -> str:
+        id, lane, number = step
+        who = label(self._peers[id])
+        if lane == _ACTION:
+            return f"{who} decides to {'duplicate' if self._actions[number][0] == '+' else 'leave'}"
+        if lane == _SPAWN:
+            return f"{who} gets its copy"
+        item = self._catalogue.items[number]
+        if not isinstance(item, Message):
+            return f"{who} does its {type(item).__name__}"
+        named = item.copies if isinstance(item, Join) else getattr(item, "neighbours", ())
+        about = f"({', '.join(map(label, named))})" if named else ""
+        return f"{who} gets {type(item).__name__}{about} from {label(self._peers[lane])}"
+
+    def _number(self, situation: Situation) -> int:
+        number = self._numbers.setdefault(situation, len(self.all))
+        if number == len(self.all):
+            self.all.append(situation)
+        return number
+
+    def _after_post(self, number: int, post: Post) -> int:
+        receiver, sender, message = post
+        if message == _BIRTH:
+            return self.newborn(receiver)
+        situation = self.all[number]
+        lanes = dict(situation.lanes)
+        lanes[sender] = (*lanes.get(sender, ()), message)
+        return self._number(situation._replace(lanes=tuple(sorted(lanes.items()))))
+
+    def _moves(self, number: int) -> tuple[Move, ...]:
+        found: dict[tuple[tuple[Post, ...], int], dict[int, Move]] = {}
+        for reached, way in self.unseen(number).items():
+            for move, is_seen in self._steps(reached):
+                if is_seen:
+                    alike = found.setdefault((move.posts, move.action), {})
+                    alike.setdefault(move.situation, move._replace(steps=way + move.steps))
+        kept = []
+        for alike in found.values():
+            later: set[int] = set()
+            for end, move in alike.items() if len(alike) > 1 else ():
+                try:
+                    later.update(other for other in self.unseen(end) if other != end)
+                except FailedMoveError as error:
+                    raise FailedMoveError(error, move.steps + error.steps) from None
+            kept += [move for end, move in alike.items() if end not in later]
+        return tuple(kept)
+
+    def _unseen(self, number: int) -> dict[int, tuple[Step, ...]]:
+        """The situations that unseen steps lead to, and by which steps."""
+        ways: dict[int, tuple[Step, ...]] = {number: ()}
+        queue = [number]
+        for reached in queue:
+            try:
+                steps = self._steps(reached)
+            except FailedMoveError as error:
+                raise FailedMoveError(error, ways[reached] + error.steps) from None
+            for move, is_seen in steps:
+                if not is_seen and move.situation not in ways:
+                    ways[move.situation] = ways[reached] + move.steps
+                    queue.append(move.situation)
+        return ways
+
+    def _settled(self, number: int) -> list[int]:
+        """Those of them in which nothing is left to do, but for a source to read."""
+        return [
+            reached
+            for reached in self.unseen(number)
+            if all(
+                lane == _WORK and isinstance(self._catalogue.items[items[0]], Read)
+                for lane, items in self.all[reached].lanes
+            )
+        ]
+
+    def _new_steps(self, number: int) -> list[tuple[Move, bool]]:
+        """Each single step, and whether another replica or an invariant could tell."""
+        steps = []
+        for step in self._choices(number):
+            try:
+                move = self._take(self.all[number], step)
+            except (ViolationError, ProtocolError) as error:
+                raise FailedMoveError(error, (step,)) from None
+            if move.situation != number:  # A keeper refuses to leave, which is no step.
+                phases = self.replica(number).phase, self.replica(move.situation).phase
+                is_seen = move.posts or move.action or standing(phases[0]) != standing(phases[1])
+                steps.append((move, self._by_single_steps or bool(is_seen)))
+        return steps
+
+    def _choices(self, number: int) -> Iterator[Step]:
+        id = self.all[number].id
+        for lane, items in self.all[number].lanes:
+            yield id, lane, items[0]
+        if self.replica(number).phase is Phase.ACTIVE:
+            for index, action in enumerate(self._actions):
+                if action[1:] == self._peers[id].operator:
+                    yield id, _ACTION, index
+
+    def _take(self, situation: Situation, step: Step) -> Move:
+        id, lane, item = step
+        lanes = dict(situation.lanes)
+        if lane != _ACTION and len(items := lanes.pop(lane)) > 1:
+            lanes[lane] = items[1:]
+        replica, posts, read, delivered = self._react(situation.replica, situation.read, step)
+        for receiver, own_lane, number in posts:
+            if receiver == id:
+                lanes[own_lane] = (*lanes.get(own_lane, ()), number)
+        delivered = tuple(sorted(situation.delivered + delivered))
+        after = Situation(id, replica, tuple(sorted(lanes.items())), read, delivered)
+        outward = tuple(post for post in posts if post[0] != id)
+        return Move(self._number(after), outward, 1 << item if lane == _ACTION else 0, (step,))
+
+    def _new_reaction(
+        self, before: int, read: int, step: Step
+    ) -> tuple[int, list[Post], int, tuple[Record, ...]]:
+        id, lane, number = step
+        items, peer = self._catalogue.items, self._peers[id]
+        event: Event
+        posts: list[Post] = []
+        delivered: tuple[Record, ...] = ()
+        if lane == _ACTION:
+            event = Scale(1 if self._actions[number][0] == "+" else -1)
+        elif lane == _SPAWN:
+            if items[before].phase is not Phase.SPAWNING:  # The input has ended meanwhile.
+                return before, [], read, ()
+            event = Spawned((self._peers[number],))
+            posts.append((number, id, _BIRTH))
+        elif lane == _WORK:
+            event, delivered = self._rig.perform(peer.operator, items[number], read)
+            if isinstance(items[number], Read):
+                read += event.records_in or 1
+        else:
+            event = Received(SUPERVISOR if lane < 0 else self._peers[lane], items[number])
+            check_reachable(event.sender, event.message, peer, items[before])
+        after, effects = self._catalogue.after(before, event)
+        for effect in effects:
+            if isinstance(effect, Send):
+                posts.append((effect.to.id, id, self._catalogue.number(effect.message)))
+            elif isinstance(effect, Spawn):
+                posts.append((id, _SPAWN, len(self._peers) - len(self._actions) + number))
+            else:
+                posts.append((id, _WORK, self._catalogue.number(effect)))
+        return after, sorted(posts, key=lambda post: post[0]), read, delivered

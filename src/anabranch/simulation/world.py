@@ -1,0 +1,291 @@
+"""Virtual time around the real replicas: it carries their messages, and plays hosts and sources."""
+
+import itertools
+import math
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from heapq import heappop, heappush
+from random import Random
+from typing import Any
+
+from msgspec.structs import replace
+
+from anabranch.model.network import Node
+from anabranch.model.pipeline import Operator
+from anabranch.model.rules import overfull
+from anabranch.replica.events import (
+    Credit,
+    Data,
+    Done,
+    Event,
+    Finish,
+    Process,
+    Read,
+    Received,
+    Spawn,
+    Spawned,
+    Tick,
+)
+from anabranch.replica.machine import Replica
+from anabranch.scaling.membership import Phase
+from anabranch.scaling.messages import Send, Start
+from anabranch.scaling.seats import HOSTS_TO_ASK, Seat
+from anabranch.simulation.actor import Actor
+from anabranch.simulation.cast import Part
+from anabranch.simulation.ledger import Ledger
+from anabranch.simulation.links import Links
+
+_LEAST_LAG_SECONDS, _MOST_LAG_SECONDS = 0.0005, 0.0015
+
+
+@dataclass
+class Tally:
+    records_in: int = 0
+    records_out: int = 0
+    control_messages: int = 0
+    batches: int = 0
+    duplications: Counter[str] = field(default_factory=Counter)
+    deletions: Counter[str] = field(default_factory=Counter)
+    delays: list[tuple[float, int]] = field(default_factory=list)
+    """Seconds from offer to sink, each with its number of records."""
+
+
+class World:
+    def __init__(
+        self,
+        parts: Mapping[str, Part],
+        nodes: Sequence[Node],
+        links: Links | None,
+        batch_seconds: float,
+        seed: int,
+    ) -> None:
+        self.now = 0.0
+        self.parts, self.nodes = parts, {node.name: node for node in nodes}
+        self.ledger, self.tally = Ledger(), Tally()
+        self.actors: dict[str, dict[int, Actor]] = {name: {} for name in parts}
+        """Those that exist, from the moment that they get a slot."""
+        self.cores: dict[str, int] = {}
+        """For nodes whose replicas must share them."""
+        self._links, self._batch_seconds, self._random = links, batch_seconds, Random(seed)
+        self._by_id: dict[int, Actor] = {}
+        self._on_node: dict[str, dict[int, Actor]] = {node.name: {} for node in nodes}
+        self._agenda: list[tuple[float, int, Actor | None, Any]] = []
+        self._order, self._ids = itertools.count(), itertools.count()
+        self._paused_until = 0.0
+        first = [(seat, self._create(seat)) for part in parts.values() for seat in part.seats]
+        self.sources = [actor for _, actor in first if actor.part.trace]
+        self._open_sources = len(self.sources)
+        for seat, actor in first:
+            role = actor.part.role
+            names = dict.fromkeys([*role.upstream, *(route.reader for route in role.routes)])
+            neighbours = tuple(one.peer for name in names for one in self.actors[name].values())
+            self._post(0.0, actor, Received(actor.peer, Start(neighbours, seat.permits)))
+
+    @property
+    def input_is_open(self) -> bool:
+        return self._open_sources > 0
+
+    def at(self, time: float, action: Callable[[], object]) -> None:
+        heappush(self._agenda, (time, next(self._order), None, action))
+
+    def every(self, seconds: float, action: Callable[[], object], first: int = 1) -> None:
+        """At each multiple of `seconds`, for as long as the input is open."""
+
+        def repeat() -> None:
+            if self.input_is_open:
+                action()
+                self.every(seconds, action, first + 1)
+
+        self.at(first * seconds, repeat)
+
+    def run(self) -> None:
+        agenda = self._agenda
+        while agenda and self._by_id:
+            self.now, _, actor, event = heappop(agenda)
+            if actor is None:
+                event()
+            else:
+                self.handle(actor, event)
+
+    def pause(self, seconds: float) -> None:
+        """No work is done for this long, as while a job restarts."""
+        self._paused_until = self.now + seconds
+
+    def stall(self, actor: Actor, seconds: float) -> None:
+        """The replica hangs in its step, and does not even answer."""
+
+        def wake() -> None:
+            held, actor.held = actor.held or [], None
+            for event in held:
+                if isinstance(event, Done):
+                    event = replace(event, now=self.now, busy_seconds=event.busy_seconds + seconds)
+                self.handle(actor, replace(event, now=self.now) if type(event) is Tick else event)
+
+        actor.held = []
+        self.at(self.now + seconds, wake)
+
+    def handle(self, actor: Actor, event: Event) -> None:
+        if actor.held is not None:
+            actor.held.append(event)
+            return
+        if self.now < self._paused_until and type(event) is Done:
+            self._post(self._paused_until, actor, replace(event, now=self._paused_until))
+            return
+        replica = actor.replica
+        before = replica.membership.phase
+        for effect in replica.handle(event):
+            if type(effect) is Send:
+                self._send(actor, effect)
+            elif type(effect) is Process:
+                self._process(actor, effect)
+            elif type(effect) is Read:
+                self._await_input(actor, effect.limit)
+            elif type(effect) is Finish:
+                self._post(self.now, actor, Done(self.now, 0.0, 0, ()))
+            elif type(effect) is Spawn:
+                self._spawn(actor, effect.count)
+        if type(event) is Tick:
+            self._tick_later(actor, replica.tick_seconds)
+        if replica.membership.phase is not before:
+            self._note_phase(actor, before)
+
+    def _post(self, time: float, actor: Actor, event: Event) -> None:
+        heappush(self._agenda, (time, next(self._order), actor, event))
+
+    def _send(self, actor: Actor, send: Send) -> None:
+        me, to, message = actor.peer, send.to, send.message
+        kind, arrival = type(message), self.now
+        if kind is Data:
+            self.tally.batches += 1
+        elif kind is not Credit and self._open_sources:
+            self.tally.control_messages += 1
+        if self._links and me.node != to.node and me.node and to.node:
+            bits = self.ledger.bits_of(message.records) if kind is Data else 0  # type: ignore[attr-defined]
+            arrival = self._links.arrival(arrival, (me.id, to.id), (me.node, to.node), bits)
+        # What is sent to a replica that is gone goes nowhere, and the ledger will miss it.
+        if receiver := self._by_id.get(to.id):
+            event = Received(me, message)  # type: ignore[arg-type]
+            heappush(self._agenda, (arrival + actor.lag, next(self._order), receiver, event))
+
+    def _process(self, actor: Actor, work: Process) -> None:
+        records, bits, born = 0, 0.0, 0.0
+        for batch in work.batches:
+            issue, count = self.ledger.take(batch, actor.peer.id), len(batch)  # type: ignore[arg-type]
+            records += count
+            bits += issue.bits_each * count if issue else 0
+            born += (issue.born if issue else self.now) * count
+        self._work(actor, records, bits, born / records)
+
+    def _work(self, actor: Actor, records: int, bits: float, born: float) -> None:
+        speed, now = actor.speed, self.now
+        if self.cores and (cores := self.cores.get(actor.peer.node)):
+            busy = sum(other.busy_until > now for other in self._on_node[actor.peer.node].values())
+            speed *= min(1, cores / (busy + 1))
+        done = actor.work(now, records, bits, born, speed, self.ledger)
+        if actor.part.is_sink:
+            self.tally.records_out += records
+            self.tally.delays.append((max(done.now, self._paused_until) - born, records))
+        if done.busy_seconds:
+            heappush(self._agenda, (done.now, next(self._order), actor, done))
+        else:
+            self._post(now, actor, done)
+
+    def _await_input(self, actor: Actor, limit: int) -> None:
+        """Read once `limit` records are due, or after a batch's time with what there is."""
+        assert actor.part.trace
+        patience = max(actor.offered_at(1), actor.read_at + self._batch_seconds)
+        time = min(actor.offered_at(limit), patience, actor.part.trace.seconds)
+        if time <= self.now:
+            self._read(actor, limit)
+        else:
+            self.at(time, lambda: self._read(actor, limit))
+
+    def _read(self, actor: Actor, limit: int) -> None:
+        assert actor.part.trace
+        count = min(limit, actor.due(self.now))
+        if not count and self.now >= actor.part.trace.seconds:
+            self._open_sources -= 1
+            self._post(self.now, actor, Done(self.now, 0.0, 0, (), exhausted=True))
+            return
+        count = count or 1  # It is due within the rounding of its time.
+        born = min(self.now, actor.offered_at((count + 1) / 2))
+        actor.read, actor.read_at = actor.read + count, self.now
+        self.tally.records_in += count
+        self._work(actor, count, math.nan, born)
+
+    def _tick_later(self, actor: Actor, seconds: float) -> None:
+        if not actor.part.role.scaling or actor.peer.id not in self._by_id:
+            return
+        time = self.now + seconds
+        if actor.part.trace:
+            self.at(time, lambda: self.handle(actor, Tick(time, actor.due(time))))
+        else:
+            self._post(time, actor, Tick(time))
+
+    def _note_phase(self, actor: Actor, before: Phase) -> None:
+        phase = actor.replica.phase
+        if before is Phase.WAITING:
+            # Replicas share no clock, so each decides at its own moment of the period.
+            self._tick_later(actor, self._random.random() * actor.replica.tick_seconds)
+            self.tally.duplications[actor.peer.operator] += self.now > 0
+        if phase is Phase.CLOSING:
+            self.tally.deletions[actor.peer.operator] += 1
+        elif phase is Phase.GONE:
+            self._remove(actor)
+
+    def _spawn(self, parent: Actor, count: int) -> None:
+        peer, operator = parent.peer, parent.part.operator
+        copies: list[Actor] = []
+        for node in self._hosts_to_ask(parent):
+            while len(copies) < count and self._has_room(self.nodes[node], operator):
+                copies.append(self._create(Seat(peer.operator, node, peer.index)))
+            if len(copies) == count:
+                break
+
+        def deliver() -> None:
+            if parent.held is not None:
+                self.at(self.now + self._batch_seconds, deliver)
+            elif parent.replica.phase is Phase.SPAWNING:
+                self.handle(parent, Spawned(tuple(copy.peer for copy in copies)))
+            else:
+                for copy in copies:
+                    self._remove(copy)
+
+        self.at(self.now + (operator.startup_seconds if copies else 0) + parent.lag, deliver)
+
+    def _hosts_to_ask(self, parent: Actor) -> Iterator[str]:
+        yield parent.peer.node
+        others = [node for node in parent.part.copy_nodes if node != parent.peer.node]
+        membership, links = parent.replica.membership, self._links
+        senders = {peer.node for peer in membership.predecessors.values() if peer.node}
+        readers = {peer.node for peer in membership.successors.values() if peer.node}
+        for node in self._random.sample(others, min(len(others), HOSTS_TO_ASK - 1)):
+            ways = [*((sender, node) for sender in senders), *((node, one) for one in readers)]
+            if links and all(links.connects(*way) for way in ways):
+                yield node
+
+    def _has_room(self, node: Node, operator: Operator) -> bool:
+        present = self._on_node[node.name].values()
+        if not operator.resources and not operator.max_per_node:
+            return len(present) < node.slots
+        return not overfull(node, [*(actor.part.operator for actor in present), operator])
+
+    def _create(self, seat: Seat) -> Actor:
+        part, peer, random = self.parts[seat.operator], seat.peer(next(self._ids)), self._random
+        actor = Actor(
+            peer,
+            part,
+            Replica(peer, part.role, random.getrandbits(64)),
+            1.0 if part.is_outside else self.nodes[seat.node].speed,
+            random.uniform(_LEAST_LAG_SECONDS, _MOST_LAG_SECONDS),
+        )
+        self._by_id[peer.id] = self.actors[seat.operator][peer.id] = actor
+        if not part.is_outside:
+            self._on_node[seat.node][peer.id] = actor
+        return actor
+
+    def _remove(self, actor: Actor) -> None:
+        peer = actor.peer
+        del self._by_id[peer.id], self.actors[peer.operator][peer.id]
+        self._on_node.get(peer.node, {}).pop(peer.id, None)
