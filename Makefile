@@ -6,7 +6,7 @@ INSTALL := PIP_CONSTRAINT=constraints.txt PIP_BUILD_CONSTRAINT=constraints.txt \
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check
 KERNEL := $(wildcard src/anabranch/planning/kernel/*.py src/anabranch/planning/kernel/*.pxd)
 
-.PHONY: demo test lint benchmark figure2 explore install clean
+.PHONY: demo test lint benchmark figure2 explore slides steps peers install clean
 
 demo: install
 	@$(BIN)/python examples/demo.py $(FILES)
@@ -28,6 +28,15 @@ figure2: $(VENV)/installed-benchmark
 
 explore: install
 	$(BIN)/python -m benchmarks.protocol $(SUITES)
+
+slides: $(VENV)/installed-benchmark
+	$(BIN)/python -m benchmarks.scaling.slides
+
+steps: install
+	$(BIN)/python -m benchmarks.scaling.steps
+
+peers: install
+	$(BIN)/python -m benchmarks.scaling.peers $(or $(TRACES),examples/day.csv)
 
 install: $(VENV)/installed
 

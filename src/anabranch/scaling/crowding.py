@@ -9,7 +9,7 @@ _LEAST_GROWTH = 1.1
 _LEAST_GAIN = 0.3
 # Crowding leaves the total about as it was. A total that falls means dearer records.
 _LEAST_TOTAL = 0.7
-_FIRST_WAIT_PERIODS, _LONGEST_WAIT_PERIODS = 8, 256
+_FIRST_WAIT_PERIODS, _LONGEST_WAIT_PERIODS = 8, 64
 
 
 class Crowding:

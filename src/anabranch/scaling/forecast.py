@@ -10,8 +10,9 @@ LOOKS_PER_PERIOD = 4
 _LOOKS_AVERAGED = 64
 _DEVIATIONS = 2.5
 _CATCH_UP_PERIODS = 30
-_PEAK_PERIODS = 60
-_DIP = 0.75
+_BURST_PERIODS = 30
+# More than replicas at their usual load can absorb.
+_LEAP = 1.5
 
 
 class Forecast:
@@ -20,9 +21,10 @@ class Forecast:
         self._arrived: deque[tuple[float, int]] = deque(maxlen=_LOOKS_AVERAGED + 1)
         self._blocked: deque[bool] = deque(maxlen=LOOKS_PER_PERIOD)
         self._rate: float | None = None
+        self._is_paced = False
         self._unsettled = 0
         self._caught_up_at = 0.0
-        self._peaks = _RecurringPeaks(_PEAK_PERIODS * period_seconds)
+        self._bursts = _Bursts()
 
     def look(self, now: float, read: int, due: int, is_blocked: bool) -> Demand | None:
         """`due` records wait to be read, as far as the source knows. None until it can tell."""
@@ -35,9 +37,10 @@ class Forecast:
             self._caught_up_at = now
             return None
         rate = self._rate
-        if not due and sum(self._blocked) >= LOOKS_PER_PERIOD / 2:
+        self._is_paced |= due > 0
+        if not self._is_paced and sum(self._blocked) >= LOOKS_PER_PERIOD / 2:
             return Demand(2 * rate, 2 * rate, math.inf, is_unpaced=True)
-        keep = self._peaks.level(now, rate)
+        keep = self._bursts.level(rate)
         if not (due and is_blocked) and due <= 2 * rate * self._period + 1:
             self._caught_up_at = now
             return Demand(rate, rate, keep)
@@ -84,25 +87,21 @@ def _scatter(rates: list[float]) -> float:
     return sum(jumps) / (2 * len(jumps)) if jumps else 0.0
 
 
-class _RecurringPeaks:
-    """The highest rate that the load has lately dipped from and come back to.
+class _Bursts:
+    """The highest rate that the load has lately fallen from and then leapt back to.
 
-    Such a load is likely to return again, sooner than a replica can start. One that has only
-    fallen gives no such reason, and replicas leave at once.
+    It will likely do so again, sooner than a replica can start. A load that has only fallen, or
+    that comes back slowly enough to be followed, gives no reason to keep replicas.
     """
 
-    def __init__(self, seconds: float) -> None:
-        self._seconds = seconds
-        self._history: deque[tuple[float, float]] = deque()
+    def __init__(self) -> None:
+        self._rates: deque[float] = deque(maxlen=_BURST_PERIODS * LOOKS_PER_PERIOD)
+        self._levels: deque[float] = deque(maxlen=_BURST_PERIODS * LOOKS_PER_PERIOD)
 
-    def level(self, now: float, rate: float) -> float:
-        self._history.append((now, rate))
-        while self._history[0][0] < now - self._seconds:
-            self._history.popleft()
-        highest = dipped_from = level = 0.0
-        for _, past in self._history:
-            highest = max(highest, past)
-            level = max(level, min(past, dipped_from))
-            if past < _DIP * highest:
-                dipped_from = highest
-        return max(level, rate)
+    def level(self, rate: float) -> float:
+        rates = list(self._rates)
+        low = min(rates[-LOOKS_PER_PERIOD:], default=rate)
+        level = min(rate, max(rates[:-LOOKS_PER_PERIOD], default=0.0))
+        self._rates.append(rate)
+        self._levels.append(level if level > _LEAP * low else 0.0)
+        return max(rate, *self._levels)

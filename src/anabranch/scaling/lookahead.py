@@ -20,7 +20,7 @@ from anabranch.scaling.route import Route
 # In replicas, so that noise in a rate that fits a size exactly does not ask for the next.
 _SLACK = 0.05
 _CATCH_UP_MARGIN = 1.1
-_NEWS = 0.05
+_NEWS, _CHANGE = 0.05, 0.25
 
 
 def own_part(scaling: Scaling, demand: Demand, outlook: Outlook) -> int:
@@ -70,7 +70,8 @@ class Lookahead:
         self._wanted = 0
         self._refused = False
         self._now = self._retry_at = 0.0
-        self._spoke_at = -math.inf
+        self._spoken = 0.0
+        self._spoke_at = self._changed_at = -math.inf
 
     def follow(self, predecessors: Mapping[int, Peer]) -> None:
         node = self._membership.me.node
@@ -105,7 +106,6 @@ class Lookahead:
         self._now = now
         if not self.herald or not self._membership.is_taking_input:
             return []
-        is_due = now - self._spoke_at > self._scaling.period_seconds - self.tick_seconds / 2
         self.herald.look(now, self._membership.successors, gauges)
         if self._forecast:
             demand = self._forecast.look(now, self._read, due, gauges.is_blocked)
@@ -113,6 +113,11 @@ class Lookahead:
                 demand = demand.within(gauges.capacity)
         else:
             demand = self._passed_on(gauges)
+        if not demand:
+            return []
+        # A round a period; but one that only corrected a figure must not hold up a real change.
+        last = self._changed_at if differ(self._spoken, demand.rate, _CHANGE) else self._spoke_at
+        is_due = now - last > self._scaling.period_seconds - self.tick_seconds / 2
         return self._speak(demand) if is_due else []
 
     def decide(self, gauges: Gauges) -> int:
@@ -175,8 +180,10 @@ class Lookahead:
 
     def _speak(self, demand: Demand | None) -> list[Send]:
         sends = self.herald.speak(demand) if self.herald and demand else []
-        if sends:
-            self._spoke_at = self._now
+        if sends and demand:
+            if differ(self._spoken, demand.rate, _CHANGE):
+                self._changed_at = self._now
+            self._spoken, self._spoke_at = demand.rate, self._now
         return sends
 
 

@@ -73,7 +73,8 @@ def batch_seconds_for(
     """Coarser batches keep a large simulation quick, and add to the delay that it reports."""
     totals = {name: trace.records_by(trace.seconds) for name, trace in traces.items()}
     seconds = max(trace.seconds for trace in traces.values())
-    busy = sum(max(need.replicas, seconds) for need in needs_of(pipeline, totals, sizes).values())
+    needs = needs_of(pipeline, totals, sizes)
+    busy = sum(max(need.replicas, seconds * sizes[name] / 2) for name, need in needs.items())
     fitting = max(_SHORTEST_BATCH_SECONDS, busy / _BATCHES_WANTED)
     return min(fitting, _LONGEST_BATCH_SECONDS, period / 2)
 
@@ -150,11 +151,13 @@ class Casting:
         )
 
     def _slices(self) -> dict[str, int]:
-        """A batch's worth of work, or of the input at its peak if that is less."""
+        """A batch's worth of work, or twice a replica's share of the peak input if that is less."""
         sizes = replica_counts(self.placement)
         peaks = {name: trace.peak for name, trace in self.traces.items()}
         return {
-            name: max(1, round(self.batch_seconds * need.records / max(need.replicas, 0.5)))
+            name: max(
+                1, round(self.batch_seconds * need.records / max(need.replicas, sizes[name] / 2))
+            )
             for name, need in needs_of(self.pipeline, peaks, sizes).items()
         }
 
@@ -173,7 +176,8 @@ class Casting:
         )
 
     def _limits(self, slice: int, round_trip: float) -> Limits:
-        window = Limits.window_seconds + round_trip
-        return Limits(
-            self.batch_seconds, slice, slice, window, most_records=2**60, most_bytes=2**60
-        )
+        # With room for fewer batches, neighbours would take turns instead of working together.
+        window = max(Limits.window_seconds, 3 * self.batch_seconds) + round_trip
+        # A channel's first credit must last until the next arrives.
+        least = Limits.least_records + int(slice * round_trip / self.batch_seconds)
+        return Limits(self.batch_seconds, slice, slice, window, least, 2**60, 2**60)

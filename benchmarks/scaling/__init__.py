@@ -1,0 +1,1 @@
+"""The autoscaler in the simulator: the slides, steps, and beside models of its peers."""

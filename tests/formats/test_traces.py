@@ -1,0 +1,77 @@
+from datetime import datetime, timedelta
+from pathlib import Path
+from random import Random
+
+import pytest
+
+from anabranch import InputError
+from anabranch.formats.trace_file import load_traces
+
+pytestmark = pytest.mark.usefixtures("folder")
+ONE, TWO = {"in": 1.0}, {"north": 0.25, "south": 0.75}
+
+
+def totals(text, shares, **options):
+    Path("t.csv").write_text(text)
+    traces = load_traces("t.csv", shares, **options)
+    return {name: round(trace.records_by(trace.seconds), 6) for name, trace in traces.items()}
+
+
+def log_of(count, columns=",size,user", values=",12,7"):
+    random, start = Random(1), datetime(2026, 4, 3)
+    times = [start + timedelta(seconds=random.uniform(0, 50)) for _ in range(count)]
+    return f"TIMESTAMP{columns}\n" + "".join(
+        f"{time:%Y-%m-%d %H:%M:%S.%f}0{values}\n" for time in times
+    )
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "time,north,south\n0,1,3\n10,0,0\n",
+        "south;Time;north\n3;0;1\n0;10;0\n",
+        ",time,north,south\n0,0,1,3\n1,10,0,0\n",
+        "time,errors,rate\n0,9,4\n10,9,0\n",
+        "1775174400000,4\n1775174410000,0\n",
+        "0.5,4.0;\r\n10.5,0.0;\r\n",
+    ],
+)
+def test_sources_have_their_own_columns_or_share_one(text):
+    assert totals(text, TWO) == {"north": 10, "south": 30}
+
+
+def test_a_peak_and_a_duration_scale_all_sources_alike():
+    text = "time,north,south\n0,1,3\n10,2,0\n20,99,99\n"
+    assert totals(text, TWO, peak=40, seconds=2) == {"north": 30, "south": 30}
+
+
+@pytest.mark.parametrize("text", [log_of(200), log_of(200, "", "")])
+def test_a_log_is_counted_whatever_its_order(text):
+    with pytest.warns(UserWarning, match="read as a log"):
+        assert totals(text, ONE) == {"in": 200}
+
+
+def test_a_log_that_looks_like_rates_can_be_declared():
+    assert totals("0,500\n1,500\n1,500\n4,500\n", ONE, events=True) == {"in": 4}
+
+
+def test_a_compressed_log_keeps_its_rates():
+    Path("t.csv").write_text("".join(f"{tenth / 10}\n" for tenth in range(1001)))
+    [trace] = load_traces("t.csv", ONE, events=True, seconds=5).values()
+    assert trace.seconds == pytest.approx(5)
+    assert trace.rates[:-1] == pytest.approx([10] * 5, rel=0.01)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("time,north,sooth\n0,1,3\n10,0,0\n", "'sooth' is not a source.*'south'"),
+        ("time,north\n0,1\n10,0\n", "no rates for south"),
+        ("time,north,north,south\n0,1,1,1\n10,0,0,0\n", "'north' has 2 columns"),
+        ("time,north,south\n0,1\n10,0,0\n", "t.csv:2: the row has 2 values. Write 3"),
+        ("time,x,y\n" + "".join(f"{time},1,2\n" for time in range(50)), "none of the columns x"),
+    ],
+)
+def test_columns_that_fit_no_source_are_refused(text, message):
+    with pytest.raises(InputError, match=message):
+        totals(text, TWO)
