@@ -19,8 +19,9 @@ def action_sets(operators, size):
     return itertools.combinations_with_replacement(choices, size)
 
 
-def one_each(operators):
-    return itertools.product(*(("+" + name, "-" + name) for name in operators))
+def one_each(*groups):
+    for operators in groups:
+        yield from itertools.product(*(("+" + name, "-" + name) for name in operators))
 
 
 def scenarios():
@@ -32,8 +33,13 @@ def scenarios():
         yield "chain of 4", Scenario(Rig(chain("a", "b"), records=1), actions)
     for actions in one_each("abc"):
         yield "chain of 5", Scenario(Rig(chain(*"abc"), records=1), actions)
-    for actions in itertools.chain(*map(one_each, ("abc", "abd", "bcd"))):
+    for actions in one_each("ab", "bc", "bd"):
         yield "diamond", Scenario(Rig(DIAMOND, records=1), actions)
+    for actions in one_each("a", "c", "d"):
+        yield "diamond", Scenario(Rig(DIAMOND, records=1), ("+b", "-b", *actions))
+    # With a record, which the fork makes two, each of these would be tens of millions of states.
+    for actions in one_each("abc", "abd", "bcd"):
+        yield "diamond", Scenario(Rig(DIAMOND, records=0), actions)
 
 
 def exhaust():

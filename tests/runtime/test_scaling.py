@@ -66,6 +66,49 @@ def test_growth_stops_at_the_range_or_the_slots(options, args, peak):
     assert read_numbers() == list(range(2500))
 
 
+@pytest.mark.parametrize(
+    "steps",
+    [
+        'read("in.txt").map("fast", str.strip)',
+        'read("in.txt").key_by(str).count("count").map("first", lambda pair: pair[0])',
+        'read("one.txt").flat_map("many", lambda _: map(str, range(1500)))',
+    ],
+    ids=["behind a fast step", "after the input has ended", "from one record"],
+)
+def test_a_slow_step_over_a_plain_file_takes_the_slots_and_no_other_step_does(steps):
+    write_numbers(1500)
+    write_numbers(1, "one.txt")
+    flow = write_flow(f"""
+        def read(path):
+            return flow.source("read", connectors.Lines(path))
+
+        def slow(record):
+            time.sleep(0.02)
+            return record
+
+        {steps}.map("slow", slow).sink("write", connectors.Lines("out.txt"))
+    """)
+    operators = json_of("run", flow, "--period", "400ms", "--slots", 16)["operators"]
+    assert operators.pop("slow")["peak_replicas"] >= 10
+    assert sum(op["peak_replicas"] for op in operators.values()) <= len(operators) + 1
+    assert read_numbers() == list(range(1500))
+
+
+def test_a_step_that_cannot_grow_is_named():
+    os.mkfifo("in.txt")
+    flow = write_flow(f"""{SLOW}
+        flow.source("read", connectors.Lines("in.txt")).map("slow", slow, setup=born).sink(
+            "write", connectors.Lines("out.txt")
+        )
+    """)
+    with (
+        Background("run", flow, "--period", "200ms", "--slots", 4) as run,
+        Path("in.txt").open("w") as pipe,
+    ):
+        print("x\n" * 30_000, file=pipe, flush=True)
+        wait_until(lambda: "slow: there is no free slot" in run.stderr)
+
+
 def test_copies_spread_to_other_nodes_within_pins_and_per_node_limits():
     write_numbers(3000)
     flow = write_flow(f"""{SLOW}
@@ -117,7 +160,7 @@ def test_a_stuck_step_holds_the_source_back():
         )
     """)
     with Background("run", flow) as run:
-        wait_until(lambda: "backlog" in run.stderr)
+        wait_until(lambda: "is stuck" in run.stderr)
         assert 0 < Path("seen").stat().st_size < 100
 
 

@@ -3,7 +3,7 @@
 import math
 from collections import deque
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from anabranch.replica.events import Batch, Credit, Data
 from anabranch.replica.limits import Limits
@@ -12,12 +12,27 @@ from anabranch.scaling.messages import Peer, Send
 
 
 @dataclass(slots=True)
-class _Channel:
-    peer: Peer
+class _Recent:
+    """How many records were consumed over about the last window."""
+
+    records: float = 0.0
+    at: float = 0.0
+
+    def add(self, records: int, now: float, window_seconds: float) -> None:
+        # They count as spread over the gap, or a replica that gulps and then waits would seem fast.
+        age = (now - self.at) / window_seconds
+        if age > 0:
+            fade = math.exp(-age)
+            self.records, self.at = self.records * fade + records * (1 - fade) / age, now
+        else:
+            self.records += records
+
+
+@dataclass(slots=True)
+class _Channel(_Recent):
+    peer: Peer = field(kw_only=True)
     outstanding: int = 0
     """Granted and not yet processed."""
-    recent: float = 0.0
-    recent_at: float = 0.0
 
 
 class Inbox:
@@ -27,9 +42,10 @@ class Inbox:
         self._channels: dict[int, _Channel] = {}
         self._queue: deque[tuple[int, Batch]] = deque()
         self._record_bytes = 1.0
+        self._recent = _Recent()
 
     def open(self, senders: Sequence[Peer], slice: int, capacity: float) -> list[Send]:
-        new = [self._channels.setdefault(peer.id, _Channel(peer)) for peer in senders]
+        new = [self._channels.setdefault(peer.id, _Channel(peer=peer)) for peer in senders]
         return [send for channel in new if (send := self._grant(channel, slice, capacity))]
 
     def close(self, sender: Peer) -> None:
@@ -64,6 +80,8 @@ class Inbox:
         """The oldest `count` records have been processed: return their credit."""
         taken: dict[int, int] = {}
         self.backlog -= count
+        if self._limits.first_slice < slice:
+            self._recent.add(count, now, self._limits.window_seconds)
         while count > 0:
             sender, batch = self._queue.popleft()
             size = len(batch)
@@ -75,8 +93,7 @@ class Inbox:
         sends = []
         for sender, records in taken.items():
             if channel := self._channels.get(sender):
-                age = max(0.0, now - channel.recent_at) / self._limits.window_seconds
-                channel.recent, channel.recent_at = channel.recent * math.exp(-age) + records, now
+                channel.add(records, now, self._limits.window_seconds)
                 channel.outstanding -= records
                 if send := self._grant(channel, slice, capacity):
                     sends.append(send)
@@ -86,7 +103,8 @@ class Inbox:
         limits = self._limits
         budget = min(limits.most_records, limits.most_bytes / self._record_bytes)
         # A channel that is seldom used, as between wide operators, still fits a whole slice.
-        wanted = limits.least_records + max(channel.recent, (slice - 1) * 4 / 3)
+        batch = min(slice, max(self._recent.records / 2, limits.first_slice))
+        wanted = limits.least_records + max(channel.records, (batch - 1) * 4 / 3)
         window = int(min(wanted, budget / len(self._channels))) or 1
         credit = window - channel.outstanding
         if 4 * credit < window:  # Fewer, larger grants keep batches large.

@@ -97,6 +97,10 @@ class Replica:
     def is_blocked(self) -> bool:
         return not self._work and (self._reading or self.outbox.waiting > 0)
 
+    @property
+    def unsent(self) -> int:
+        return self.outbox.waiting
+
     def has_credit(self, reader: Peer) -> bool:
         return self.outbox.has_credit(reader)
 

@@ -109,6 +109,10 @@ class Gauges(Protocol):
     def is_blocked(self) -> bool:
         """It would work if it had credit."""
 
+    @property
+    def unsent(self) -> int:
+        """Records that wait for credit."""
+
     def has_credit(self, reader: Peer) -> bool: ...
 
     def shares(self, route: int) -> Mapping[int, float]:

@@ -62,6 +62,11 @@ class Herald:
         limits = [(reader.limit, reader.bottleneck) for reader in self._readers]
         return min(limits, default=(math.inf, ""))
 
+    @property
+    def selectivity(self) -> float:
+        """Records out on all routes for each record in."""
+        return sum(reader.selectivity for reader in self._readers)
+
     def note_work(self, records_in: int, records_out: Sequence[int]) -> None:
         self._records_in += records_in
         for route, count in enumerate(records_out):

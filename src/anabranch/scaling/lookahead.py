@@ -60,9 +60,11 @@ class Lookahead:
         self._upstream = upstream
         self._forecast = None if upstream else Forecast(scaling.period_seconds)
         self._heralds: list[Peer] = []
-        self._read = 0
+        self._outflow = Forecast(scaling.period_seconds)
+        self._least_demand: Demand | None = None
+        self._read = self._emitted = 0
         self._demands: dict[int, Demand] = {}
-        self._bound = math.inf
+        self._bound, self._size = math.inf, 1
         self._outlook: Outlook | None = None
         """The latest, until the replica has changed the pool that it describes."""
         self._reported: dict[int, Status] = {}
@@ -83,6 +85,7 @@ class Lookahead:
 
     def note_work(self, records_in: int, records_out: Sequence[int]) -> None:
         self._read += records_in
+        self._emitted += sum(records_out)
         if self.herald:
             self.herald.note_work(records_in, records_out)
 
@@ -91,7 +94,8 @@ class Lookahead:
             if self.herald:
                 self.herald.hear(sender, message)
             return []
-        self._demands[sender.id], self._bound = message.demand, message.pool.bound
+        self._demands[sender.id] = message.demand
+        self._bound, self._size = message.pool.bound, message.pool.size
         # Until the herald has acknowledged this replica's copies, it may ask for them again.
         is_stale = self._membership.phase is Phase.ANNOUNCING
         self._outlook = None if is_stale and message.rank.copies_ahead < UNLIMITED else message
@@ -100,19 +104,25 @@ class Lookahead:
         if not self.herald or not self._membership.is_taking_input:
             return []
         self.herald.count(self._membership.successors, gauges)
-        return self._speak(self._passed_on(gauges))
+        demand = self._passed_on(gauges)
+        return self._speak(
+            self._at_least_the_outflow(demand) if demand and demand.is_unpaced else demand
+        )
 
     def tick(self, now: float, due: int, gauges: Gauges) -> list[Send]:
         self._now = now
-        if not self.herald or not self._membership.is_taking_input:
+        has_ended = self._membership.phase is Phase.DRAINING
+        if not self.herald or not (self._membership.is_taking_input or has_ended):
             return []
         self.herald.look(now, self._membership.successors, gauges)
+        demand = self._passed_on(gauges)
         if self._forecast:
             demand = self._forecast.look(now, self._read, due, gauges.is_blocked)
             if demand and gauges.capacity:
                 demand = demand.within(gauges.capacity)
-        else:
-            demand = self._passed_on(gauges)
+        if has_ended or (demand and demand.is_unpaced):
+            self._watch_outflow(now, gauges)
+            demand = self._at_least_the_outflow(None if has_ended else demand)
         if not demand:
             return []
         # A round a period; but one that only corrected a figure must not hold up a real change.
@@ -177,6 +187,17 @@ class Lookahead:
             return None
         demand = self._demand()
         return (replace(demand, keep=math.inf) if gauges.is_behind else demand).within(self._bound)
+
+    def _watch_outflow(self, now: float, gauges: Gauges) -> None:
+        """Output that waits here is like a file, though no input comes: a count's, for one."""
+        assert self.herald
+        sent = self._outflow.look(now, self._emitted - gauges.unsent, 0, gauges.unsent > 0)
+        selectivity = self.herald.selectivity
+        self._least_demand = sent.times(self._size / selectivity) if sent and selectivity else None
+
+    def _at_least_the_outflow(self, demand: Demand | None) -> Demand | None:
+        known = [one for one in (demand, self._least_demand) if one]
+        return max(known, key=lambda one: one.rate, default=None)
 
     def _speak(self, demand: Demand | None) -> list[Send]:
         sends = self.herald.speak(demand) if self.herald and demand else []
