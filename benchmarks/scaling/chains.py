@@ -20,6 +20,11 @@ def trace_of(*rows):
     return Trace(*zip(*((time, load * C) for time, load in rows), strict=True))
 
 
+def as_published(policy):
+    """The slides' queues have no bound. Credit would hide the load from their rule."""
+    return {"backpressure": policy != "probabilistic"}
+
+
 def play(names, trace, policy, **options):
     result = Experiment(chain(names), {"in": trace}, policy, **options).run()
     if result.lost or result.duplicated:

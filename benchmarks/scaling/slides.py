@@ -8,7 +8,7 @@ import math
 from statistics import mean
 
 from anabranch.scaling.policy import POLICIES, Scaling
-from benchmarks.scaling.chains import C, play, trace_of
+from benchmarks.scaling.chains import C, as_published, play, trace_of
 
 NAMES, STEPS, PERIOD = "abcde", 200, 5
 
@@ -57,7 +57,13 @@ def main():
     options = parser.parse_args()
     trace = trace_of(*((step, load_at(step)) for step in range(STEPS + 1)))
     results = {
-        policy: play(NAMES, trace, Scaling(policy, PERIOD, 0.7, 0.8, 0.6), batch_seconds=0.1)
+        policy: play(
+            NAMES,
+            trace,
+            Scaling(policy, PERIOD, 0.7, 0.8, 0.6),
+            batch_seconds=0.1,
+            **as_published(policy),
+        )
         for policy in reversed(POLICIES)
     }
     print(f"C = {C}, r = 0.7, thresholds 0.8 and 0.6, a decision every {PERIOD} of {STEPS} steps")

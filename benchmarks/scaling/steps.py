@@ -6,7 +6,7 @@ from statistics import median
 
 from anabranch.scaling.policy import POLICIES, Scaling
 from anabranch.simulation.experiment import Experiment
-from benchmarks.scaling.chains import chain, play, trace_of
+from benchmarks.scaling.chains import as_published, chain, play, trace_of
 
 NAMES, PERIOD, STARTUP, SEEDS = "abcde", 5, 1, 5
 
@@ -16,7 +16,9 @@ def follow(policy, load, seed):
     at, needed = PERIOD * (3 + seed / SEEDS), round(load / Scaling.target_load)
     rounds = 4 if policy == "lookahead" else 16
     trace = trace_of((0, 14), (at, load), (at + rounds * PERIOD, 0))
-    result = play(NAMES, trace, Scaling(policy, PERIOD), seed=seed, batch_seconds=0.2)
+    result = play(
+        NAMES, trace, Scaling(policy, PERIOD), seed=seed, batch_seconds=0.2, **as_published(policy)
+    )
     sizes = [(m.time, [m.replicas[name] for name in NAMES]) for m in result.timeline if m.time > at]
     if load > 14:
         arrived = (when for when, now in sizes if min(now) >= load / Scaling.grow_at)
@@ -45,7 +47,12 @@ def main():
             peak = f"; peak {median(peaks):.2f} times the size needed, {max(peaks):.2f} at most"
             print(f"{policy}, 14 C to {load} C: rounds {sorted(rounds)}{peak * (load > 14)}")
         actions = [
-            play(NAMES, trace_of((0, load), (200, 0)), Scaling(policy, PERIOD)).actions
+            play(
+                NAMES,
+                trace_of((0, load), (200, 0)),
+                Scaling(policy, PERIOD),
+                **as_published(policy),
+            ).actions
             for load in (1.0, 1.7)
         ]
         print(f"{policy}, 200 s at 1.0 C and at 1.7 C: {actions} actions", flush=True)

@@ -88,6 +88,8 @@ class Casting:
     scaling: Scaling | None
     """None under a central policy."""
     batch_seconds: float
+    backpressure: bool
+    """Without it queues have no bound, as in the slides."""
 
     def parts(self) -> dict[str, Part]:
         """A source or a sink that scales gets an outside neighbour, as the protocol needs one."""
@@ -180,4 +182,5 @@ class Casting:
         window = max(Limits.window_seconds, 3 * self.batch_seconds) + round_trip
         # A channel's first credit must last until the next arrives.
         least = Limits.least_records + int(slice * round_trip / self.batch_seconds)
+        least = least if self.backpressure else 2**40
         return Limits(self.batch_seconds, slice, slice, window, least, 2**60, 2**60)

@@ -29,6 +29,7 @@ class Experiment:
         slots: int | None = None,
         seed: int = 0,
         batch_seconds: float | None = None,
+        backpressure: bool = True,
         on_moment: Callable[[Moment], None] | None = None,
     ) -> None:
         """`traces` are by source. Without a plan, one node holds everything."""
@@ -43,7 +44,10 @@ class Experiment:
             nodes = (Node(_ONLY_NODE, slots or MAX_REPLICAS * len(sizes)),)
         batch_seconds = batch_seconds or batch_seconds_for(pipeline, traces, sizes, period)
         network = plan.network if plan else None
-        parts = Casting(pipeline, traces, placement, network, scaling, batch_seconds).parts()
+        casting = Casting(
+            pipeline, traces, placement, network, scaling, batch_seconds, backpressure
+        )
+        parts = casting.parts()
         self.world = World(parts, nodes, Links(network) if network else None, batch_seconds, seed)
         self._recorder = Recorder(self.world, pipeline, traces, placement, on_moment)
         if isinstance(policy, Rule):
