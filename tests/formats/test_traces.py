@@ -31,6 +31,7 @@ def log_of(count, columns=",size,user", values=",12,7"):
         "time,north,south\n0,1,3\n10,0,0\n",
         "south;Time;north\n3;0;1\n0;10;0\n",
         ",time,north,south\n0,0,1,3\n1,10,0,0\n",
+        "Time,NORTH,South,Remarks\n0,1,3,wet\n10,0,0,dry\n",
         "time,errors,rate\n0,9,4\n10,9,0\n",
         "1775174400000,4\n1775174410000,0\n",
         "0.5,4.0;\r\n10.5,0.0;\r\n",
@@ -49,6 +50,11 @@ def test_a_peak_and_a_duration_scale_all_sources_alike():
 def test_a_log_is_counted_whatever_its_order(text):
     with pytest.warns(UserWarning, match="read as a log"):
         assert totals(text, ONE) == {"in": 200}
+
+
+def test_two_columns_at_irregular_times_get_a_warning():
+    with pytest.warns(UserWarning, match="'size' is read as a rate"):
+        totals("time,size\n" + "".join(f"{n * n},7\n" for n in range(30)), ONE)
 
 
 def test_a_log_that_looks_like_rates_can_be_declared():

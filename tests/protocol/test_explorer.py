@@ -41,7 +41,7 @@ def test_without_a_guard_some_interleaving_does(guard):
 
 
 def test_the_manual_has_the_diagram_and_the_rules_of_the_code():
-    page = (ROOT / "docs/scaling.md").read_text()
+    page = (ROOT / "docs/protocol.md").read_text()
     assert phase_diagram() in page
     for guard in GUARDS:
         assert guard.rule.lower() in page.lower().replace("`", "")

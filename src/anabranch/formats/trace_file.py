@@ -59,16 +59,17 @@ def load_traces(
 def _by_source(
     rows: Rows, shares: Mapping[str, float], events: bool, seconds: float | None
 ) -> dict[str, Trace]:
-    columns = rows.columns
-    lowered = [column.lower() for column in columns]
+    spelt = {name.lower(): name for name in shares}
+    columns = [c if c in shares else spelt.get(c.lower(), c) for c in rows.columns]
     width = max(len(columns), len(rows.rows[0].values) if rows.rows else 1)
     if events:
         total = _counted_events(rows, seconds)
-    elif len(shares) > 1 and shares.keys() & columns:
-        _match(rows.name, columns, shares)
+    elif shares.keys() & columns:
+        has_all = shares.keys() <= set(columns)
+        _match(rows.name, [name for name in columns if name in shares or not has_all], shares)
         return {name: _rates(rows, columns.index(name), width) for name in shares}
-    elif named := [name for name in (*shares, "rate") if name.lower() in lowered]:
-        total = _rates(rows, lowered.index(named[0].lower()), width)
+    elif named := [i for i, column in enumerate(columns) if column.lower() in ("rate", "value")]:
+        total = _rates(rows, named[0], width)
     elif width != 1 and _looks_like_events(rows):
         warnings.warn(f"{rows.name} is read as a log, with one record for each row.", stacklevel=4)
         total = _counted_events(rows, seconds)
@@ -79,6 +80,9 @@ def _by_source(
             "holds the load; or, if each row is one record, simulate with --events."
         )
     else:
+        if columns and _looks_like_events(rows):
+            hint = "If each row is one record, simulate with --events."
+            warnings.warn(f"{rows.name}: {columns[0]!r} is read as a rate. {hint}", stacklevel=4)
         total = _rates(rows, 0, 1)
     return {name: total.scaled(share) for name, share in shares.items()}
 

@@ -1,6 +1,6 @@
 """One replica's part in keeping every neighbour's view true while replicas come and go.
 
-docs/scaling.md gives the protocol and the reason for each rule.
+docs/protocol.md gives the protocol and the reason for each rule.
 """
 
 from collections.abc import Collection, Iterable
