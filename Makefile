@@ -6,13 +6,17 @@ INSTALL := PIP_CONSTRAINT=constraints.txt PIP_BUILD_CONSTRAINT=constraints.txt \
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check
 KERNEL := $(wildcard src/anabranch/planning/kernel/*.py src/anabranch/planning/kernel/*.pxd)
 
-.PHONY: demo test lint benchmark figure2 explore slides steps peers install clean
+.PHONY: demo test test-services chaos speed lint benchmark figure2 explore slides steps peers install clean
 
 demo: install
 	@$(BIN)/python examples/demo.py $(FILES)
 
 test: $(VENV)/installed-test
 	$(BIN)/python -m pytest
+
+test-services: $(VENV)/installed-test
+	tests/services/install.sh $(VENV)/services
+	SERVICES=$(VENV)/services $(BIN)/python -m pytest tests/services
 
 lint: $(VENV)/installed-lint
 	$(BIN)/ruff check .
@@ -31,6 +35,12 @@ explore: install
 
 slides: $(VENV)/installed-benchmark
 	$(BIN)/python -m benchmarks.scaling.slides
+
+chaos: install
+	$(BIN)/python -m benchmarks.chaos
+
+speed: $(VENV)/installed-benchmark
+	$(BIN)/python -m benchmarks.runtime $(SUITES)
 
 steps: install
 	$(BIN)/python -m benchmarks.scaling.steps

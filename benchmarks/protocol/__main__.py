@@ -5,13 +5,15 @@ import itertools
 import multiprocessing
 import sys
 from collections import Counter
+from random import Random
 
 from anabranch.scaling.membership import ProtocolError
 from anabranch.scaling.policy import Scaling
 from anabranch.simulation.explorer import Scenario, explore
 from anabranch.simulation.guards import GUARDS
-from anabranch.simulation.rig import DIAMOND, MERGE, Rig, ViolationError, chain
+from anabranch.simulation.rig import DIAMOND, KEYED_MERGE, MERGE, Rig, chain
 from anabranch.simulation.schedules import Schedule
+from anabranch.simulation.stamping import ViolationError
 
 
 def action_sets(operators, size):
@@ -33,6 +35,12 @@ def scenarios():
         yield "chain of 4", Scenario(Rig(chain("a", "b"), records=1), actions)
     for actions in one_each("abc"):
         yield "chain of 5", Scenario(Rig(chain(*"abc"), records=1), actions)
+    for actions in action_sets("K", 2):
+        yield "keyed", Scenario(Rig(chain("K"), records=2, is_timed=True), actions)
+    for actions in one_each("aK", "KL", "Kb"):
+        yield "keyed chain", Scenario(Rig(chain(*(one[1] for one in actions)), records=1), actions)
+    for actions in one_each("a", "K"):
+        yield "snapshot", Scenario(Rig(chain(actions[0][1]), records=2), (*actions, "#in"))
     for actions in one_each("ab", "bc", "bd"):
         yield "diamond", Scenario(Rig(DIAMOND, records=1), actions)
     for actions in one_each("a", "c", "d"):
@@ -64,8 +72,16 @@ def take_out_guards():
 
 def one_schedule(seed):
     graphs = [chain(*"abc"), DIAMOND, MERGE, chain(*"abcde")]
-    records, most = [3, 20, 100][seed // 4 % 3], [None, 4][seed // 12 % 2]
-    rig = Rig(graphs[seed % 4], records, most, scaling=[None, Scaling()][seed // 24 % 2])
+    graphs += [chain(*"KL"), chain(*"aKb"), KEYED_MERGE]
+    pick = Random(seed).choice
+    rig = Rig(
+        pick(graphs),
+        records=pick([3, 20, 100]),
+        most=pick([None, 4]),
+        is_timed=pick([False, True]),
+        groups_at_once=pick([4, 256]),
+        scaling=pick([None, Scaling()]),
+    )
     schedule = Schedule(rig, seed)
     try:
         schedule.run()
@@ -76,15 +92,19 @@ def one_schedule(seed):
 
 def sample(actions):
     taken, seeds = Counter(), 0
+
+    def scaled():
+        return taken["duplications"] + taken["deletions"]
+
     with multiprocessing.Pool() as pool:
-        while taken.total() < actions:
+        while scaled() < actions:
             seeds += 240
             for result in pool.map(one_schedule, range(seeds - 240, seeds)):
                 if isinstance(result, str):
                     print(result)
                     return False
                 taken += result
-            print(f"\r{taken.total():,} actions", end="", file=sys.stderr, flush=True)
+            print(f"\r{scaled():,} actions", end="", file=sys.stderr, flush=True)
     print(f"\nno violation in {seeds:,} schedules: {dict(taken)}")
     return True
 

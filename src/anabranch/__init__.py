@@ -19,19 +19,24 @@ __all__ = [
     "RunStatus",
     "Simulation",
     "Stream",
+    "Window",
     "check",
+    "collect",
     "compare",
     "connectors",
     "explain",
     "load_network",
     "load_pipeline",
     "plan",
+    "profile",
     "run",
     "simulate",
 ]
 
 _HOMES = {
     "flow.builder": ("Flow", "Stream"),
+    "flow.in_process": ("collect",),
+    "flow.keyed_state": ("Window",),
     "formats.network_file": ("load_network",),
     "formats.pipeline_file": ("load_pipeline",),
     "model.errors": ("AnabranchError", "InputError", "NoPlacementError", "RunError"),
@@ -40,7 +45,7 @@ _HOMES = {
     "model.pipeline": ("Pipeline",),
     "model.plan": ("Plan",),
     "planning.api": ("check", "compare", "explain", "plan"),
-    "runtime.api": ("run",),
+    "runtime.api": ("profile", "run"),
     "runtime.progress": ("RunStatus",),
     "simulation.api": ("simulate",),
     "simulation.result": ("Simulation",),
@@ -49,6 +54,8 @@ _HOMES = {
 if TYPE_CHECKING:
     from anabranch import connectors
     from anabranch.flow.builder import Flow, Stream
+    from anabranch.flow.in_process import collect
+    from anabranch.flow.keyed_state import Window
     from anabranch.formats.network_file import load_network
     from anabranch.formats.pipeline_file import load_pipeline
     from anabranch.model.errors import AnabranchError, InputError, NoPlacementError, RunError
@@ -57,7 +64,7 @@ if TYPE_CHECKING:
     from anabranch.model.pipeline import Pipeline
     from anabranch.model.plan import Plan
     from anabranch.planning.api import check, compare, explain, plan
-    from anabranch.runtime.api import run
+    from anabranch.runtime.api import profile, run
     from anabranch.runtime.progress import RunStatus
     from anabranch.simulation.api import simulate
     from anabranch.simulation.result import Simulation

@@ -24,8 +24,8 @@ def read_all(source, context=ALONE):
 def write_all(sink, records, context=ALONE):
     writer = sink.writer(context)
     writer.write(records)
-    writer.finish()
-    writer.commit()
+    writer.prepare()
+    writer.close()
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
@@ -91,11 +91,11 @@ def test_a_sink_replaces_its_file_only_at_the_commit(folder):
     Path("out").symlink_to("real")
     writer = Lines("out").writer(ALONE)
     writer.write(["new", 2])
-    writer.finish()
+    writer.prepare()
     assert Path("out").read_text() == "old\n"
     with pytest.raises(InputError, match="another sink or command is writing"):
         Lines("real").writer(ALONE)
-    writer.commit()
+    writer.close()
     assert Path("real").read_text() == "new\n2\n"
     assert Path("real").stat().st_mode & 0o777 == 0o600
     assert sorted(path.name for path in folder.iterdir()) == ["out", "real"]
@@ -140,4 +140,4 @@ def test_pacing_follows_the_trace_and_keeps_what_falls_behind(folder):
         counts.append((len(reader.read(60)), reader.backlog))
     assert counts == [(0, 0), (10, 0), (10, 0), (0, 0), (60, 40), (40, 0)]
     assert reader.read(60) is None
-    reader.stop()
+    reader.close()

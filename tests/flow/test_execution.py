@@ -4,7 +4,6 @@ import pytest
 
 from anabranch import Flow, RunError, connectors
 from anabranch.flow.execution import Execution
-from anabranch.flow.ports import Context
 from anabranch.flow.stages import stages_of
 
 FILE = connectors.Lines("any.txt")
@@ -13,7 +12,7 @@ FILE = connectors.Lines("any.txt")
 def execution_of(build):
     flow = Flow("test")
     build(flow.source("in", FILE).map("first", lambda record: record)).sink("out", FILE)
-    return Execution(stages_of(flow)["first"], Context(0, ["here"]))
+    return Execution(stages_of(flow)["first"])
 
 
 def fail_on_3(record):
@@ -44,7 +43,7 @@ def yield_then_fail(record):
 )
 def test_a_failure_names_the_step_and_the_very_record(build, culprit, records):
     with pytest.raises(RunError, match=f"^{culprit} failed on the record 3:\n") as caught:
-        execution_of(build).process(records)
+        execution_of(build).process([records])
     assert "anabranch/flow" not in str(caught.value)
 
 
@@ -53,7 +52,7 @@ def test_a_fused_step_that_changes_its_record_does_not_affect_other_readers():
         stream.sink("untouched", FILE)
         return stream.map("change", lambda record: record.update(seen=True) or record, fuse=True)
 
-    assert [records for records, _ in execution_of(build).process([{}])] == [[{}], [{"seen": True}]]
+    assert execution_of(build).process([[{}]])[1] == [[{}], [{"seen": True}]]
 
 
 def test_what_setup_made_is_released_at_the_end(folder):
@@ -62,6 +61,6 @@ def test_what_setup_made_is_released_at_the_end(folder):
             Path("log").write_text(str(self))
 
     execution = execution_of(lambda s: s.map("log", Log.append, setup=Log, fuse=True))
-    execution.process([1, 2])
-    execution.finish()
+    execution.process([[1, 2]])
+    execution.release()
     assert Path("log").read_text() == "[1, 2]"

@@ -23,7 +23,7 @@ def outbox_with(grouping, credits, capacities=(0, 0, 0), even=False, me=SENDER):
 
 def received(outbox, batches=0):
     for _ in range(batches):
-        outbox.put(0, range(5), None)
+        outbox.put(0, range(5))
     totals = Counter()
     for send in outbox.flush():
         totals[send.to.id] += len(send.message.records)

@@ -7,9 +7,7 @@ from anabranch.simulation.guards import GUARDS
 from anabranch.simulation.rig import DIAMOND, Rig, chain
 
 SMALL = [
-    *{
-        (guard.scenario.actions, guard.scenario.rig.records): guard.scenario for guard in GUARDS
-    }.values(),
+    *{repr(guard.scenario): guard.scenario for guard in GUARDS}.values(),
     Scenario(Rig(DIAMOND, records=1), ("-b",)),
 ]
 

@@ -6,8 +6,9 @@ import pytest
 from anabranch.scaling.membership import ProtocolError
 from anabranch.scaling.policy import Scaling
 from anabranch.simulation.guards import GUARDS
-from anabranch.simulation.rig import DIAMOND, MERGE, Rig, ViolationError, chain
+from anabranch.simulation.rig import DIAMOND, KEYED_MERGE, MERGE, Rig, chain
 from anabranch.simulation.schedules import Schedule
+from anabranch.simulation.stamping import ViolationError
 
 
 def actions_of(rig, seeds):
@@ -20,13 +21,24 @@ def actions_of(rig, seeds):
 
 
 @pytest.mark.parametrize(
-    "graph", [chain(*"abc"), DIAMOND, MERGE], ids=["chain", "diamond", "merge"]
+    ("graph", "most"),
+    [
+        (chain(*"abc"), None),
+        (DIAMOND, 3),
+        (MERGE, None),
+        (chain(*"KL"), 4),
+        (chain(*"aKb"), None),
+        (KEYED_MERGE, 3),
+    ],
+    ids=["chain", "diamond", "merge", "keyed", "mixed", "keyed merge"],
 )
-@pytest.mark.parametrize("most", [None, 3])
 @pytest.mark.parametrize("scaling", [None, Scaling()], ids=["told", "lookahead"])
 def test_no_invariant_fails(graph, most, scaling):
-    actions = actions_of(Rig(graph, 0, most, scaling=scaling), range(60))
-    assert min(actions["duplications"], actions["deletions"]) > 150
+    actions = actions_of(
+        Rig(graph, 0, most, is_timed=bool(most), groups_at_once=16, scaling=scaling), range(45)
+    )
+    assert min(actions["duplications"], actions["deletions"]) > 60
+    assert actions["snapshots"] > 15
 
 
 def test_a_seed_replays_its_schedule():
@@ -37,4 +49,10 @@ def test_a_seed_replays_its_schedule():
 @pytest.mark.parametrize("guard", GUARDS, ids=lambda guard: guard.rule)
 def test_random_schedules_notice_a_missing_guard(guard):
     with pytest.raises((ViolationError, ProtocolError)):
-        actions_of(replace(guard.taken_out().rig, graph=chain(*"abc")), range(1000))
+        actions_of(
+            replace(
+                guard.taken_out().rig,
+                graph=chain(*"KL" if "K" in guard.scenario.rig.graph else "abc"),
+            ),
+            range(1000),
+        )

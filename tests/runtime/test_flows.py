@@ -127,12 +127,12 @@ def test_the_file_gets_its_arguments_and_its_prints_stay_out_of_the_json():
         from helper import shout
         print("loading")
         flow.source("read", connectors.Lines(sys.argv[2])).map("shout", shout).sink(
-            "write", connectors.Lines("/dev/stdout")
+            "write", connectors.Lines("out.txt")
         )
     """)
     result = anabranch("run", flow, "--json", "--", "--input", "data.txt")
     assert json.loads(result.stdout)["operators"]["write"]["records_in"] == 3
-    assert {"loading", "seen 2", "2"} <= set(result.stderr.splitlines())
+    assert {"loading", "seen 2"} <= set(result.stderr.splitlines())
 
 
 def test_a_worker_loads_neither_the_planner_nor_the_reports():
@@ -201,7 +201,8 @@ def test_a_sink_on_redirected_standard_output_loses_nothing():
     )
     with Background("run", flow) as command:
         assert command.process.wait() == 0
-    assert command.stdout.startswith(Path("in.txt").read_text() + "Finished")
+    assert command.stdout == Path("in.txt").read_text()
+    assert "Finished" in command.stderr
 
 
 def test_a_flow_file_behaves_like_a_script():

@@ -117,7 +117,9 @@ def test_copies_spread_to_other_nodes_within_pins_and_per_node_limits():
         ).sink("write", connectors.Lines("out.txt"))
     """)
     network = {"nodes": {name: {"slots": 6} for name in "abc"}, "default_bandwidth": "1 Gbit/s"}
-    result = json_of("run", flow, "--period", "50ms", "--network", *write_json(network=network))
+    result = json_of(
+        "run", flow, "--period", "50ms", "--no-sample", "--network", *write_json(network=network)
+    )
     assert result["operators"]["slow"]["peak_replicas"] == 4
     assert len(Counter(host for host, _ in replicas_born())) == 2
 

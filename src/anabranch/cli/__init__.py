@@ -21,6 +21,7 @@ app.command()(planning.compare)
 app.command()(planning.check)
 app.command()(simulating.simulate)
 app.command()(running.run)
+app.command()(running.profile)
 
 
 def _show_version(asked: bool) -> None:

@@ -1,5 +1,7 @@
-"""`anabranch run`."""
+"""`anabranch run` and `profile`."""
 
+import contextlib
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -18,11 +20,21 @@ from anabranch.cli.options import (
 from anabranch.model.units import parse_duration
 from anabranch.scaling.policy import Scaling
 
+FlowFile = Annotated[Path, typer.Argument(metavar="FLOW.py", help="A Python file with a Flow.")]
+FlowArgs = Annotated[
+    list[str] | None, typer.Argument(metavar="[-- ARGS]", help="The file's own sys.argv.")
+]
+
 
 def run(
-    flow: Annotated[Path, typer.Argument(metavar="FLOW.py", help="A Python file with a Flow.")],
-    args: Annotated[
-        list[str] | None, typer.Argument(metavar="[-- ARGS]", help="The file's own sys.argv.")
+    flow: FlowFile,
+    args: FlowArgs = None,
+    state: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Keep snapshots here; recover and resume.")
+    ] = None,
+    snapshot_every: Annotated[str, typer.Option(metavar="TIME", help="With --state.")] = "1s",
+    drop_state: Annotated[
+        list[str] | None, typer.Option(metavar="STEP", help="Give up this step's saved state.")
     ] = None,
     network: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Plan on it; each node gets a local host.")
@@ -30,6 +42,9 @@ def run(
     pipeline: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Measured figures, by step name.")
     ] = None,
+    no_sample: Annotated[
+        bool, typer.Option("--no-sample", help="Plan without first running the steps on a sample.")
+    ] = False,
     slots: Slots = None,
     policy: Annotated[
         str, typer.Option(metavar="NAME", help="lookahead or probabilistic.")
@@ -42,7 +57,7 @@ def run(
 ) -> None:
     """Run a flow as processes that duplicate and delete themselves.
 
-    The first Ctrl-C drains the flow; the second aborts it.
+    The first Ctrl-C drains the flow, or suspends it if it has --state; the second aborts it.
 
     Example: anabranch run examples/wordcount.py
     """
@@ -59,6 +74,10 @@ def run(
             pipeline=load_pipeline(pipeline) if pipeline else None,
             slots=slots,
             args=args or (),
+            state=state,
+            snapshot_every=quantity("--snapshot-every", snapshot_every, parse_duration),
+            drop_state=drop_state or (),
+            sample=not no_sample,
             policy=policy,
             period=quantity("--period", period, parse_duration),
             target_load=target_load,
@@ -69,4 +88,35 @@ def run(
     if as_json:
         print(json_text(run_data(status)), end="")
     else:
-        show_run(open_console(), status)
+        show_run(open_console(sys.stderr if status.uses_stdout else None), status)
+
+
+def profile(
+    flow: FlowFile,
+    args: FlowArgs = None,
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", metavar="FILE", help="YAML, or JSON by its name."),
+    ] = None,
+    records: Annotated[int, typer.Option(metavar="N", min=1, help="From each source.")] = 10_000,
+    time_limit: Annotated[str, typer.Option(metavar="TIME", help="For reading them.")] = "10s",
+    as_json: AsJson = False,
+) -> None:
+    """Measure a flow on a sample, and write its pipeline file. No sink or offset is touched.
+
+    Example: anabranch profile examples/wordcount.py -o measured.yaml
+    """
+    import yaml
+
+    from anabranch.formats.output import saving
+    from anabranch.runtime import api
+
+    seconds = quantity("--time-limit", time_limit, parse_duration)
+    with saving(output, [flow]) as save:
+        with contextlib.redirect_stdout(
+            sys.stderr
+        ):  # What the steps print is no part of the result.
+            data = api.profile_data(flow, args or (), records, seconds)
+        text = yaml.safe_dump(data, sort_keys=False, allow_unicode=True, default_flow_style=None)
+        save(json_text(data) if output and output.suffix == ".json" else text)
+    print(json_text(data) if as_json else text, end="")

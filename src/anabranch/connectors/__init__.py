@@ -1,6 +1,26 @@
-"""Sources and sinks for a `Flow`."""
+"""Sources and sinks for a `Flow`, and the classes from which to make one's own."""
 
-from anabranch.connectors.files import JsonLines, Lines
+from anabranch.connectors.files import Csv, JsonLines, Lines
+from anabranch.connectors.kafka import Kafka
+from anabranch.connectors.messages import Message
+from anabranch.connectors.mqtt import Mqtt
 from anabranch.connectors.paced import Paced
+from anabranch.connectors.plain import Callback, Items
+from anabranch.flow.ports import Context, Reader, Sink, Source, Writer
 
-__all__ = ["JsonLines", "Lines", "Paced"]
+__all__ = [
+    "Callback",
+    "Context",
+    "Csv",
+    "Items",
+    "JsonLines",
+    "Kafka",
+    "Lines",
+    "Message",
+    "Mqtt",
+    "Paced",
+    "Reader",
+    "Sink",
+    "Source",
+    "Writer",
+]

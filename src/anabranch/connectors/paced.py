@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from typing import Any
 
 from anabranch.flow.ports import Context, Reader, Source
@@ -26,8 +27,16 @@ class Paced(Source):
         self._source = source
         self._trace = load_trace(trace)
 
+    @property
+    def can_replay(self) -> bool:
+        return self._source.can_replay
+
+    def for_sampling(self) -> Source | None:
+        return self._source.for_sampling()
+
     def reader(self, context: Context) -> Reader:
-        return PacedReader(self._source.reader(context), self._trace, context, time.monotonic)
+        inner = self._source.reader(replace(context, saved=context.saved and context.saved[0]))
+        return PacedReader(inner, self._trace, context, time.monotonic)
 
 
 class PacedReader(Reader):
@@ -36,9 +45,10 @@ class PacedReader(Reader):
     ) -> None:
         self._inner, self._trace, self._context, self._clock = inner, trace, context, clock
         self._started_at: float | None = None
-        self._emitted = 0
-        self._ahead: list[Any] = []
-        self._stopped = False
+        # A run that resumes goes on from the moment of the trace at which it stopped.
+        saved: tuple[Any, list[Any], int, float] = context.saved or (None, [], 0, 0.0)
+        _, self._ahead, self._emitted, self._earlier_seconds = saved
+        self._stopped = self._is_inner_over = False
 
     @property
     def backlog(self) -> int:
@@ -53,7 +63,7 @@ class PacedReader(Reader):
             return None
         # One record is read ahead, so that the source's end shows even while nothing is due.
         if len(self._ahead) <= due:
-            more = self._inner.read(due + 1 - len(self._ahead))
+            more = None if self._is_inner_over else self._inner.read(due + 1 - len(self._ahead))
             if more is None and not self._ahead:
                 self._stopped = True
                 return None
@@ -62,12 +72,23 @@ class PacedReader(Reader):
         self._emitted += len(records)
         return records
 
-    def stop(self) -> None:
+    def position(self) -> Any:
+        return self._inner.position(), list(self._ahead), self._emitted, self._elapsed()
+
+    def commit(self, position: Any) -> None:
+        self._inner.commit(position[0])
+
+    def stop(self) -> bool:
         self._stopped = True
-        self._inner.stop()
+        self._is_inner_over = not self._inner.stop()
+        return True
+
+    def close(self) -> None:
+        self._inner.close()
 
     def _elapsed(self) -> float:
-        return 0.0 if self._started_at is None else self._clock() - self._started_at
+        running = 0.0 if self._started_at is None else self._clock() - self._started_at
+        return self._earlier_seconds + running
 
     def _due(self, elapsed: float) -> int:
         offered = int(self._trace.records_by(elapsed) + 1e-6)

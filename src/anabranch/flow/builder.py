@@ -1,38 +1,18 @@
 """`Flow` and its streams: the calls with which users describe a pipeline."""
 
-import inspect
 import sys
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
-from typing import Any, TypedDict, Unpack
+from dataclasses import dataclass, replace
+from datetime import timedelta
+from typing import Any, Literal, Unpack
 
+from anabranch.flow.options import Options, check_function, read_step, read_windowing
 from anabranch.flow.ports import Sink, Source
-from anabranch.flow.step import Feed, Kind, Step
+from anabranch.flow.step import Feed, Kind, Side, Step
 from anabranch.formats.fields import Field
-from anabranch.formats.operator_keys import OPERATOR_KEYS, read_operator
 from anabranch.model.errors import Origin
-from anabranch.model.pipeline import GROUPINGS, Grouping
 
-
-class Options(TypedDict, total=False):
-    """Keywords of every step. All but the first three are keys of the pipeline file."""
-
-    setup: Callable[[], Any]
-    fuse: bool
-    grouping: Grouping
-    replicas: int | tuple[int, int] | list[int]
-    selectivity: float
-    share: float
-    capacity: str
-    record_size: str
-    startup: str
-    pin: str | list[str] | dict[str, int]
-    on_each: str
-    resources: dict[str, float | str]
-    max_per_node: int
-
-
-_KEYS_OF_A_FUSED_STEP = {"setup", "fuse", "selectivity", "record_size"}
+Duration = float | str | timedelta
 
 
 class Flow:
@@ -66,6 +46,12 @@ class Stream:
         """Emit `fn(record)` for each record."""
         return _add(self._flow, name, "map", fn, self._feeds, options)
 
+    def map_batch(
+        self, name: str, fn: Callable[..., Iterable[Any]], **options: Unpack[Options]
+    ) -> "Stream":
+        """Emit every item of `fn(records)`, for lists of as many records as are waiting."""
+        return _add(self._flow, name, "map_batch", fn, self._feeds, options)
+
     def filter(self, name: str, fn: Callable[..., Any], **options: Unpack[Options]) -> "Stream":
         """Keep the records for which `fn(record)` is true."""
         return _add(self._flow, name, "filter", fn, self._feeds, options)
@@ -92,12 +78,57 @@ class Stream:
 
     def key_by(self, key: Callable[[Any], Any]) -> "Stream":
         """Send records of equal `key(record)` to the same replica of the next step."""
-        _check_function(key, Field(key, ("key_by",), _caller()))
+        check_function(key, Field(key, ("key_by",), _caller()))
         return Stream(self._flow, tuple(Feed(feed.step, key) for feed in self._feeds))
 
     def count(self, name: str, **options: Unpack[Options]) -> "Stream":
         """After `key_by`: emit `(key, n)` for each key when the input ends."""
         return _add(self._flow, name, "count", None, self._feeds, options)
+
+    def fold(
+        self, name: str, initial: Any, step: Callable[..., Any], **options: Unpack[Options]
+    ) -> "Stream":
+        """After `key_by`: set `value = step(value, record)`, and emit `(key, value)` at the end.
+
+        Each key starts from a copy of `initial`, or from `initial()` if that can be called.
+        """
+        return _add(self._flow, name, "fold", step, self._feeds, options, initial=initial)
+
+    def stateful_map(
+        self, name: str, fn: Callable[..., tuple[Any, Any]], **options: Unpack[Options]
+    ) -> "Stream":
+        """After `key_by`: call `fn(state, record)` for `(state, output)`, and emit the output.
+
+        A key's state starts as None, and returning None forgets it.
+        """
+        return _add(self._flow, name, "stateful_map", fn, self._feeds, options)
+
+    def window(
+        self,
+        name: str,
+        initial: Any,
+        step: Callable[..., Any],
+        *,
+        size: Duration,
+        every: Duration | None = None,
+        lateness: Duration = 0,
+        time: Literal["event", "processing"] = "event",
+        late: Sink | None = None,
+        **options: Unpack[Options],
+    ) -> "Stream":
+        """After `key_by`: `fold` within windows, and emit `(key, window, value)` as each closes.
+
+        Windows of `size` start `every` so often, by default end to end. In event time one closes
+        once its sources have read a time `lateness` past its end. A record that all its windows
+        have closed for is counted, and goes to the sink `late`.
+        """
+        shape = {"size": size, "every": size if every is None else every, "lateness": lateness}
+        windowing = read_windowing(Field({**shape, "time": time}, (str(name),), _caller()))
+        details = {"initial": initial, "windowing": windowing}
+        stream = _add(self._flow, name, "window", step, self._feeds, options, **details)
+        if late is not None:
+            _add_side_sink(self._flow, name, "late", late)
+        return stream
 
     def sink(self, name: str, connector: Sink, **options: Unpack[Options]) -> None:
         """Write records to a connector, such as `connectors.JsonLines("out.jsonl")`."""
@@ -105,7 +136,13 @@ class Stream:
 
 
 def _add(
-    flow: Flow, name: str, kind: Kind, action: Any, feeds: tuple[Feed, ...], options: Options
+    flow: Flow,
+    name: str,
+    kind: Kind,
+    action: Any,
+    feeds: tuple[Feed, ...],
+    options: Options,
+    **details: Any,
 ) -> Stream:
     origin = _caller()
     if not isinstance(name, str):
@@ -115,75 +152,14 @@ def _add(
     if name in flow._steps:
         earlier = flow._steps[name].origin.name
         raise call.error(f"repeated step name {name!r}, first at {earlier}. Rename one.")
-    fields = call.record(("setup", "fuse", "grouping", *OPERATOR_KEYS))
-    _check_action(kind, action, feeds, call)
-    if "setup" in fields:
-        if kind not in ("map", "filter", "flat_map"):
-            raise fields["setup"].error(f"a {kind} has no function to pass its result to.")
-        _check_function(options["setup"], fields["setup"])
-    fuse = "fuse" in fields and fields["fuse"].boolean()
-    if fuse:
-        _check_fusable(feeds, fields)
-    if feeds and "share" in fields:
-        raise fields["share"].error("only a source has a share. Leave it out.")
-    keys = {key: field for key, field in fields.items() if key in OPERATOR_KEYS}
-    flow._steps[name] = Step(
-        name,
-        kind,
-        action,
-        feeds,
-        _grouping(fields["grouping"], feeds) if "grouping" in fields else "shuffle",
-        options.get("setup"),
-        fuse,
-        read_operator(name, (), keys),
-        frozenset(keys),
-        origin,
-    )
+    flow._steps[name] = replace(read_step(name, kind, action, feeds, call, flow._steps), **details)
+    if isinstance(dead_letters := options.get("on_error"), Sink):
+        _add_side_sink(flow, name, "errors", dead_letters)
     return Stream(flow, (Feed(name),))
 
 
-def _check_action(kind: Kind, action: Any, feeds: tuple[Feed, ...], call: Field) -> None:
-    if kind in ("source", "sink"):
-        if not isinstance(action, Source if kind == "source" else Sink):
-            raise call.error(
-                f"{action!r} is not a {kind}. Use a connector, such as connectors.Lines(path)."
-            )
-    elif kind == "count":
-        if not all(feed.key for feed in feeds):
-            raise call.error("count needs a key. Put .key_by(...) right before it.")
-    elif kind != "merge":
-        _check_function(action, call)
-
-
-def _check_function(fn: object, place: Field) -> None:
-    if not callable(fn):
-        raise place.error(f"{fn!r} is not a function. Pass the function without calling it.")
-    if inspect.iscoroutinefunction(fn) or inspect.isasyncgenfunction(fn):
-        raise place.error("an async function cannot be a step. Pass a plain function.")
-
-
-def _check_fusable(feeds: tuple[Feed, ...], fields: dict[str, Field]) -> None:
-    if len(feeds) != 1 or feeds[0].key:
-        raise fields["fuse"].error(
-            "a fused step runs inside the one step before it, so it cannot be a source or follow "
-            "merge or key_by. Leave 'fuse' out."
-        )
-    for key, field in fields.items():
-        if key not in _KEYS_OF_A_FUSED_STEP:
-            raise field.error(
-                f"a fused step runs inside the operator before it. Give {key!r} to that one."
-            )
-
-
-def _grouping(field: Field, feeds: tuple[Feed, ...]) -> Grouping:
-    grouping = field.choice(GROUPINGS)
-    if not feeds:
-        raise field.error("a source has no input to group. Leave it out.")
-    if any(bool(feed.key) != (grouping == "key") for feed in feeds):
-        raise field.error(
-            f"{grouping!r} does not fit: key_by, and only key_by, groups by key. Leave it out."
-        )
-    return grouping
+def _add_side_sink(flow: Flow, step: str, side: Side, sink: Sink) -> None:
+    _add(flow, f"{step}.{side}", "sink", sink, (Feed(step, side=side),), {})
 
 
 def _caller() -> Origin:

@@ -1,170 +1,135 @@
 """What an operator's steps do to a batch, inside one replica."""
 
 import copy
-import reprlib
-import traceback
-from collections import Counter
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from functools import partial
-from operator import length_hint
-from pathlib import Path
+import math
+import time
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterator, Sequence
+from itertools import chain
 from typing import Any
 
-from anabranch.flow.ports import Context, Reader, Writer
-from anabranch.flow.stages import Outlet, Stage
-from anabranch.flow.step import Step
-from anabranch.model.errors import InputError, RunError
-from anabranch.model.key_groups import key_group
+from anabranch.flow.blame import blaming
+from anabranch.flow.keying import Keying
+from anabranch.flow.running_step import Records, RunningStep
+from anabranch.flow.stages import Stage
+from anabranch.flow.step import Feed
+from anabranch.model.keyed import Keyed
 
-Records = list[Any]
-Outputs = list[tuple[Records, list[int] | None]]
-"""For each outlet: its records, and their key groups if it routes by key."""
+Outputs = list[Sequence[Any]]
+"""For each outlet."""
+_Emitted = dict[str, Records]
 
-_KEYS_REMEMBERED = 200_000
-_OWN_CODE = str(Path(__file__).parents[1])
+# A slice is sized by how fast the last one went. If records turn slow, it is cut short.
+_RECORDS_BETWEEN_CLOCKS = 256
+_LONGEST_SLICE_SECONDS = 0.1
 
 
 class Execution:
-    """Opens an operator's connectors, runs its `setup`s, and then takes batches."""
+    """Runs an operator's `setup`s, and then takes batches."""
 
-    def __init__(self, stage: Stage, context: Context) -> None:
-        self.counts = {step.name: [0, 0] for step in stage.steps}
-        """Records in and out, by step."""
-        self.reader: Reader | None = None
-        self._stage = stage
-        self._writers: dict[str, Writer] = {}
-        self._functions: dict[str, Callable[[Any], Any]] = {}
-        self._tally: Counter[Any] = Counter()
-        self._key_groups = _KeyGroups()
-        feeds = [o.feed for o in stage.outlets] + [step.feeds[0] for step in stage.steps[1:]]
-        self._readers = Counter(feed.step for feed in feeds)
+    def __init__(self, stage: Stage) -> None:
+        self.steps: dict[str, RunningStep] = {}
         for step in stage.steps:
-            with _blaming(f"step {step.name!r} failed while starting"):
-                if step.kind == "source":
-                    self.reader = step.action.reader(context)
-                elif step.kind == "sink":
-                    self._writers[step.name] = step.action.writer(context)
-                else:
-                    self._functions[step.name] = (
-                        partial(step.action, step.setup()) if step.setup else step.action
-                    )
+            with blaming(f"step {step.name!r} failed while starting"):
+                stamps = step.name in stage.taking_stamps, step.name in stage.emitting_stamps
+                self.steps[step.name] = RunningStep(step, *stamps)
+        self.first, *self._fused = self.steps.values()
+        self._stage = stage
+        self._keying = [o.feed.key and Keying(o.feed.key, o.reader) for o in stage.outlets]
+        feeds = [o.feed for o in stage.outlets] + [step.feeds[0] for step in stage.steps[1:]]
+        self._readers = Counter(feed.step for feed in feeds if not feed.side)
+        self._leaving = {outlet.feed.step for outlet in stage.outlets if not outlet.feed.side}
+        wants_batches = any(step.kind in ("map_batch", "sink") for step in stage.steps)
+        self._chunk = 16 * _RECORDS_BETWEEN_CLOCKS if wants_batches else _RECORDS_BETWEEN_CLOCKS
 
     @property
-    def has_sinks(self) -> bool:
-        return bool(self._writers)
+    def counts(self) -> dict[str, list[int]]:
+        return {name: list(step.counts) for name, step in self.steps.items()}
 
-    def read(self, limit: int) -> Records | None:
-        assert self.reader
-        with _blaming(f"step {self._stage.name!r} failed while reading"):
-            return self.reader.read(limit)
+    @property
+    def alarm_at(self) -> float:
+        return self.first.state.alarm_at if self.first.state else math.inf
 
-    def process(self, records: Records) -> Outputs:
-        return self._pass_on(self._apply(self._stage.steps[0], records))
+    def take_read(self, records: Records, parts: Sequence[Hashable] | None) -> Outputs:
+        return self._pass_on(self.first.apply(records, parts))
+
+    def process(self, batches: Sequence[Sequence[Any]]) -> tuple[int, Outputs]:
+        """Returns how many records it took, which may be only the first."""
+        deadline = time.monotonic() + _LONGEST_SLICE_SECONDS
+        emitted: _Emitted = defaultdict(list)
+        done = 0
+        for chunk in self._chunks(batches):
+            self._run_fused(self.first.apply(chunk), emitted)
+            done += len(chunk)
+            if time.monotonic() > deadline:
+                break
+        return done, self._route(emitted)
+
+    def advance(self, watermark: float) -> Outputs:
+        return self._emit(self.first.state.advance(watermark) if self.first.state else [])
 
     def finish(self) -> Outputs:
-        held = list(self._tally.items())
-        self.counts[self._stage.name][1] += len(held)
-        outputs = self._pass_on(held)
-        for name, writer in self._writers.items():
-            with _blaming(f"step {name!r} failed while finishing"):
-                writer.finish()
-        # Dropping what `setup` made closes its files, as the end of a plain program would.
-        self._functions.clear()
-        return outputs
+        return self._emit(self.first.state.finish() if self.first.state else [])
 
-    def commit(self) -> None:
-        for name, writer in self._writers.items():
-            with _blaming(f"step {name!r} failed while committing"):
-                writer.commit()
+    def release(self) -> None:
+        """Dropping what `setup` made closes its files, as the end of a plain program would."""
+        for step in self.steps.values():
+            step.release()
+
+    def _chunks(self, batches: Sequence[Sequence[Any]]) -> Iterator[Sequence[Any]]:
+        if not any(type(batch) is Keyed for batch in batches):
+            batches = batches if len(batches) == 1 else [list(chain.from_iterable(batches))]
+        for batch in batches:
+            if len(batch) <= self._chunk:
+                yield batch
+            else:
+                yield from (
+                    batch[at : at + self._chunk] for at in range(0, len(batch), self._chunk)
+                )
+
+    def _emit(self, results: Records) -> Outputs:
+        self.first.counts[1] += len(results)
+        return self._pass_on(results)
 
     def _pass_on(self, first_output: Records) -> Outputs:
-        emitted = {self._stage.name: first_output}
-        for step in self._stage.steps[1:]:
-            records = emitted[step.feeds[0].step]
+        emitted: _Emitted = defaultdict(list)
+        self._run_fused(first_output, emitted)
+        return self._route(emitted)
+
+    def _run_fused(self, first_output: Records, emitted: _Emitted) -> None:
+        outputs = {self.first.step.name: first_output}
+        for running in self._fused:
+            step, feed = running.step, running.step.feeds[0]
+            records = outputs[feed.step]
+            if step.name not in self._stage.taking_stamps:
+                records = self._without_stamps(feed, records)
             # A step may change its record in place, which other readers must not see.
-            if step.kind != "sink" and self._readers[step.feeds[0].step] > 1:
-                with _blaming(f"step {step.name!r} could not get its own copy of the records"):
+            if step.kind != "sink" and self._readers[feed.step] > 1:
+                with blaming(f"step {step.name!r} could not get its own copy of the records"):
                     records = copy.deepcopy(records)
-            emitted[step.name] = self._apply(step, records)
-        return [self._route(outlet, emitted[outlet.feed.step]) for outlet in self._stage.outlets]
+            outputs[step.name] = running.apply(records) if records else []
+        for name in self._leaving:
+            emitted[name] += outputs[name]
 
-    def _apply(self, step: Step, records: Records) -> Records:
-        fn: Any = self._functions.get(step.name)
-        pending = iter(records)
-        output: Records = []
-        # Comprehensions, not `map`: that would take a function's StopIteration for the end.
-        with _blaming(f"step {step.name!r} failed", records, pending):
-            match step.kind:
-                case "map":
-                    output = [fn(record) for record in pending]
-                case "filter":
-                    output = [record for record in pending if fn(record)]
-                case "flat_map":
-                    for record in pending:
-                        output.extend(fn(record))
-                case "count":
-                    self._tally.update(pending)
-                case "sink":
-                    self._writers[step.name].write(pending)
-                case "source" | "merge":
-                    output = records
-        self.counts[step.name][0] += len(records)
-        self.counts[step.name][1] += len(records if step.kind == "sink" else output)
-        return output
+    def _without_stamps(self, feed: Feed, records: Records) -> Records:
+        return [pair[1] for pair in records] if self.steps[feed.step].emits_stamps else records
 
-    def _route(self, outlet: Outlet, records: Records) -> tuple[Records, list[int] | None]:
-        key = outlet.feed.key
-        if not key:
-            return records, None
-        failure = f"key_by before step {outlet.reader.name!r} failed"
-        with _blaming(failure, records, pending := iter(records)):
-            keys = [key(record) for record in pending]
-        with _blaming(failure, records, pending := iter(keys)):
-            groups = list(map(self._key_groups.__getitem__, pending))
-        # A count needs nothing of a record but its key.
-        return keys if outlet.reader.kind == "count" else records, groups
-
-
-class _KeyGroups(dict[Any, int]):
-    def __missing__(self, key: Any) -> int:
-        if len(self) >= _KEYS_REMEMBERED:
-            self.clear()
-        self[key] = group = key_group(key)
-        return group
-
-
-@contextmanager
-def _blaming(
-    failure: str, records: Records | None = None, pending: Iterator[Any] | None = None
-) -> Iterator[None]:
-    """Turn an exception into a `RunError` with the step, the record and the user's traceback.
-
-    `pending` iterates over `records`. How far it got tells the record, at no cost until then.
-    """
-    try:
-        yield
-    except (InputError, RunError):
-        raise
-    except BaseException as error:
-        if records and (taken := len(records) - length_hint(pending)):
-            failure += f" on the record {show(records[taken - 1])}"
-        raise RunError(f"{failure}:\n{users_traceback(error)}") from None
-
-
-def show(record: object) -> str:
-    shown = reprlib.Repr()
-    shown.maxstring = shown.maxother = 400
-    shown.maxlist = shown.maxtuple = shown.maxdict = shown.maxset = 20
-    return shown.repr(record)
-
-
-def users_traceback(error: BaseException) -> str:
-    """The traceback from the first frame of the user's own code."""
-    frames = error.__traceback__
-    while frames and (
-        frames.tb_frame.f_code.co_filename.startswith((_OWN_CODE, "<frozen "))
-        or frames.tb_frame.f_globals.get("__name__") == "contextlib"
-    ):
-        frames = frames.tb_next
-    return "".join(traceback.format_exception(type(error), error, frames)).rstrip()
+    def _route(self, emitted: _Emitted) -> Outputs:
+        sides: dict[tuple[str, str], Records] = {}
+        for name, step in self.steps.items():
+            if step.errors:
+                sides[name, "errors"], step.errors = step.errors, []
+            if step.state and step.state.late:
+                step.counts[3] += len(step.state.late)
+                sides[name, "late"], step.state.late = step.state.late, []
+        outputs: Outputs = []
+        for outlet, keying in zip(self._stage.outlets, self._keying, strict=True):
+            feed, has_stamps = outlet.feed, outlet.reader.name in self._stage.taking_stamps
+            records = sides.get((feed.step, feed.side), []) if feed.side else emitted[feed.step]
+            if not feed.side and records and (keying or not has_stamps):
+                plain = self._without_stamps(feed, records)
+                records = records if has_stamps else plain
+                outputs.append(keying.keyed(records, plain) if keying else records)
+            else:
+                outputs.append(records)
+        return outputs

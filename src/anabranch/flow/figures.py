@@ -3,11 +3,13 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from anabranch.flow.stages import Stage
+from anabranch.flow.stages import Outlet, Stage
 from anabranch.flow.step import Step
 from anabranch.model.errors import InputError, KeyPath, Origin, suggest
 from anabranch.model.pipeline import Input, Operator, Pipeline
 
+# The part of a stream that is taken to fail or be late.
+_TURNED_AWAY = 0.001
 _ATTRIBUTES = {
     "record_size": ["record_bits"],
     "startup": ["startup_seconds"],
@@ -38,7 +40,7 @@ def pipeline_of(name: str, stages: Mapping[str, Stage], measured: Pipeline | Non
             Input(
                 sender,
                 outlet.grouping,
-                _fraction(measured, outlet.feed.step, stage.name)
+                _fraction(measured, sender, outlet)
                 * (gain[outlet.feed.step] / (operators[sender].selectivity or 1)),
             )
             for sender, outlet in stage.inlets
@@ -68,9 +70,11 @@ def _figures(step: Step, measured: Pipeline | None) -> Operator:
     return replace(base, **stated)
 
 
-def _fraction(measured: Pipeline | None, sender: str, reader: str) -> float:
+def _fraction(measured: Pipeline | None, sender: str, outlet: Outlet) -> float:
+    reader = outlet.reader.name
     inputs = measured.operators[reader].inputs if measured and reader in measured.operators else ()
-    return next((stream.fraction for stream in inputs if stream.sender == sender), 1.0)
+    stated = (stream.fraction for stream in inputs if stream.sender in (sender, outlet.feed.step))
+    return next(stated, _TURNED_AWAY if outlet.feed.side else 1.0)
 
 
 class _FlowOrigin(Origin):
@@ -83,6 +87,6 @@ class _FlowOrigin(Origin):
     def error(self, path: KeyPath, problem: str) -> InputError:
         step = self._steps[str(path[1])]
         in_file = self._measured and step.name in self._measured.operators
-        if self._measured and in_file and not step.stated.intersection(path[2:3]):
+        if self._measured and in_file and not step.stated.keys() & path[2:3]:
             return self._measured.origin.error(path, problem)
         return step.origin.error(path[1:], problem)

@@ -7,8 +7,8 @@ import traceback
 from collections.abc import Sequence
 from pathlib import Path
 
+from anabranch.flow.blame import users_traceback
 from anabranch.flow.builder import Flow
-from anabranch.flow.execution import users_traceback
 from anabranch.formats.text import PathLike, unreadable
 from anabranch.model.errors import InputError
 
@@ -40,6 +40,10 @@ def load_flow(path: PathLike, args: Sequence[str] = ()) -> Flow:
         exec(loader.source_to_code(loader.get_data(str(path)), str(path)), vars(module))
     except InputError:
         raise
+    except SystemExit as end:
+        if end.code:
+            raise
+        raise InputError(f"{path}: it exited while loading, so there is no flow to run.") from None
     except Exception as error:
         raise InputError(f"{path}: it failed while loading:\n{users_traceback(error)}") from None
     finally:

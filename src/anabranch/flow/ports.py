@@ -1,18 +1,29 @@
 """How records enter and leave a flow. A connector describes; each replica opens its own end."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from pathlib import Path
+from typing import Any, NoReturn
+
+
+def _fail(record: object, error: Exception) -> NoReturn:
+    raise error
 
 
 @dataclass(frozen=True)
 class Context:
-    """Which replica is opening the connector."""
+    """Which replica is opening the connector, and what it left behind last time."""
 
     index: int
     nodes: Sequence[str]
     """The node of each of the operator's replicas."""
+    saved: Any = None
+    """When resuming, a reader's `position`; or a writer's last `prepare` results, as a list."""
+    folder: Path | None = None
+    """This replica's own part of the state folder; None if the run keeps no state."""
+    reject: Callable[[Any, Exception], None] = _fail
+    """For input that cannot be decoded: raises the error, or does what `on_error` says."""
 
     @property
     def node(self) -> str:
@@ -24,42 +35,88 @@ class Context:
 
 
 class Reader(ABC):
+    """One replica's open end of a `Source`."""
+
     @abstractmethod
     def read(self, limit: int) -> list[Any] | None:
         """Up to `limit` records without blocking: none if none is ready, None at the end."""
 
-    @abstractmethod
-    def stop(self) -> None:
-        """End early. `read` still returns what was taken in and cannot be had again."""
+    def position(self) -> Any:
+        """A value that pickles, from which a new reader can go on after the last record read."""
+        return None
+
+    def commit(self, position: Any) -> None:  # noqa: B027
+        """Nothing up to this position will be needed again."""
+
+    def stop(self) -> bool:
+        """End early. Return True to be read on, for records that cannot be had again."""
+        return False
+
+    def close(self) -> None:  # noqa: B027
+        """The run is over, and did not fail."""
 
     @property
     def backlog(self) -> int:
         """Records that are known to be due and have not been read."""
         return 0
 
+    def partitions(self) -> tuple[Sequence[Hashable], Collection[Hashable]] | None:
+        """Where parts of the input are ordered only within themselves, so event time can tell.
+
+        The part of each record just read, and the parts that have more waiting.
+        """
+        return None
+
 
 class Writer(ABC):
+    """One replica's open end of a `Sink`."""
+
     @abstractmethod
     def write(self, records: Iterable[Any]) -> None: ...
 
-    @abstractmethod
-    def finish(self) -> None:
-        """No more records will come. Whatever can fail should fail here."""
+    def prepare(self) -> Any:
+        """Make what was written safe from a crash. Returns a value that pickles, for `commit`.
 
-    @abstractmethod
-    def commit(self) -> None:
-        """The whole run has succeeded."""
+        It is called at each snapshot and at the end. Whatever can fail should fail here.
+        """
+        return None
+
+    def commit(self, prepared: Any) -> None:  # noqa: B027
+        """Make it visible. After a crash a new writer gets the same value again."""
+
+    def close(self) -> None:  # noqa: B027
+        """The run is over, and did not fail."""
 
 
 class Source(ABC):
+    """Says where records come from. It opens nothing until `reader` is called."""
+
     @abstractmethod
     def reader(self, context: Context) -> Reader: ...
 
+    @property
+    def can_replay(self) -> bool:
+        """Whether a reader's `position` lets it read again what a crash has lost."""
+        return False
+
+    @property
+    def is_endless(self) -> bool:
+        return False
+
+    def for_sampling(self) -> "Source | None":
+        """A source that can be read without any effect on this one, if there is one."""
+        return self if self.can_replay else None
+
 
 class Sink(ABC):
+    """Says where records go. It opens nothing until `writer` is called."""
+
     @abstractmethod
     def writer(self, context: Context) -> Writer: ...
 
-    @abstractmethod
-    def abandon(self, context: Context) -> None:
+    @property
+    def uses_stdout(self) -> bool:
+        return False
+
+    def abandon(self, context: Context) -> None:  # noqa: B027
         """Clear up after a writer whose process ended without a commit."""

@@ -1,8 +1,10 @@
 """A flow as operators: each is one step, with the steps that are fused into it."""
 
+from collections.abc import Set
 from dataclasses import dataclass, field
 
 from anabranch.flow.builder import Flow, steps_of
+from anabranch.flow.event_time import steps_with_stamps
 from anabranch.flow.step import Feed, Step
 from anabranch.model.errors import InputError
 from anabranch.model.pipeline import Grouping
@@ -27,6 +29,9 @@ class Stage:
     outlets: list[Outlet] = field(default_factory=list)
     inlets: list[tuple[str, Outlet]] = field(default_factory=list)
     """Each with the operator that it leaves."""
+    taking_stamps: Set[str] = frozenset()
+    emitting_stamps: Set[str] = frozenset()
+    """The flow's steps whose records carry their event time."""
 
     @property
     def name(self) -> str:
@@ -38,9 +43,17 @@ class Stage:
 
     @property
     def can_scale(self) -> bool:
-        """A connector, a key's records and a broadcast each belong to particular replicas."""
-        has_connector = any(step.kind in ("source", "sink") for step in self.steps)
-        return not has_connector and all(o.grouping in ("shuffle", "local") for _, o in self.inlets)
+        """A connector and a broadcast each belong to particular replicas."""
+        has_broadcast = any(outlet.grouping == "broadcast" for _, outlet in self.inlets)
+        return not (self.has_connector or has_broadcast or (self.is_keyed and self.is_local))
+
+    @property
+    def has_connector(self) -> bool:
+        return any(step.kind in ("source", "sink") for step in self.steps)
+
+    @property
+    def is_keyed(self) -> bool:
+        return any(outlet.grouping == "key" for _, outlet in self.inlets)
 
     @property
     def is_local(self) -> bool:
@@ -54,7 +67,8 @@ def stages_of(flow: Flow) -> dict[str, Stage]:
     steps = steps_of(flow)
     if not steps:
         raise InputError(f"the flow {flow.name!r} has no steps. Start with flow.source(...).")
-    read = {feed.step for step in steps for feed in step.feeds}
+    read = {feed.step for step in steps for feed in step.feeds if not feed.side}
+    taking, emitting = steps_with_stamps(steps)
     home: dict[str, Stage] = {}
     for step in steps:
         if step.kind != "sink" and step.name not in read:
@@ -63,7 +77,7 @@ def stages_of(flow: Flow) -> dict[str, Stage]:
             home[step.name] = home[step.feeds[0].step]
             home[step.name].steps.append(step)
             continue
-        home[step.name] = Stage([step])
+        home[step.name] = Stage([step], [], [], taking, emitting)
         for feed in step.feeds:
             outlet, sender = Outlet(feed, step), home[feed.step]
             sender.outlets.append(outlet)

@@ -101,6 +101,19 @@ def discard_abandoned_draft(path: PathLike) -> None:
                 draft.unlink()
 
 
+def sync_folder(path: PathLike) -> None:
+    """A new or renamed file survives a power cut only once its folder is on disk too."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def is_stdout(path: PathLike) -> bool:
+    return _descriptor(path) == 1
+
+
 def is_stream(path: PathLike) -> bool:
     # /dev/stdout is a regular file when the shell redirects it, and must still not be replaced.
     return _descriptor(path) is not None or (Path(path).exists() and not Path(path).is_file())

@@ -15,6 +15,8 @@ from typing import Any
 from zlib import crc32
 
 KEY_GROUPS = 256
+"""So a group fits in a byte. Snapshots are stored by group, so this cannot change."""
+MOST_OWNERS = 255
 
 _SPELT_AS_TEXT = (
     uuid.UUID,

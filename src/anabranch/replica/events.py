@@ -1,17 +1,15 @@
 """All that passes between a replica and whatever drives it."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 from msgspec import Struct
 
-from anabranch.scaling.figures import Figures
-from anabranch.scaling.messages import MembershipMessage, Message, Peer, Send
+from anabranch.scaling.messages import Message, Peer, Send
 
 Batch = Sequence[Any]
-"""Records. A replica only counts and slices them."""
-KeyGroups = Sequence[int] | int | None
-"""Each record's, or one for a whole batch; None on a route that is not keyed."""
+"""Records, which a replica only counts and slices. On a keyed route, a `Keyed`."""
 
 
 class Data(Message, frozen=True):
@@ -28,9 +26,26 @@ class Credit(Message, frozen=True):
     """Records per second that it can process; 0 if it does not know yet."""
 
 
+class Progress(Message, frozen=True):
+    """A marker, behind all the records that it speaks of."""
+
+    epoch: int = 0
+    """The last snapshot that the sender has taken."""
+    watermark: float = -math.inf
+    """The event time that its input has reached."""
+    is_idle: bool = False
+    """Its sources are silent, so its watermark should hold nobody back."""
+
+
+class Resume(Message, frozen=True):
+    """To a predecessor: I have taken this snapshot too, so send me what comes after it."""
+
+    epoch: int
+
+
 class Received(Struct, frozen=True):
     sender: Peer
-    message: MembershipMessage | Figures | Data | Credit
+    message: Message
 
 
 class Spawned(Struct, frozen=True):
@@ -40,16 +55,20 @@ class Spawned(Struct, frozen=True):
 
 
 class Done(Struct, frozen=True):
-    """Answers `Read`, `Process` and `Finish`."""
+    """Answers each piece of `Work`."""
 
     now: float
-    busy_seconds: float
-    records_in: int
+    busy_seconds: float = 0.0
+    records_in: int = 0
     """May be only the first of those in a `Process`."""
-    outputs: Sequence[tuple[Batch, KeyGroups]]
+    outputs: Sequence[Batch] = ()
     """For each route."""
     exhausted: bool = False
     """The source has no more to read."""
+    event_time: tuple[float, bool] | None = None
+    """A source's new watermark, and whether it is idle."""
+    state: tuple[Any, int] = (None, 0)
+    """What an `Export` packed, and its size in bytes."""
 
 
 class Tick(Struct, frozen=True):
@@ -66,7 +85,18 @@ class Scale(Struct, frozen=True):
     change: int
 
 
-Event = Received | Spawned | Done | Tick | Scale
+class Checkpoint(Struct, frozen=True):
+    """To a source: begin this snapshot. After the last, read no more."""
+
+    epoch: int
+    is_last: bool = False
+
+
+class Alarm(Struct, frozen=True):
+    """A window in processing time is due."""
+
+
+Event = Received | Spawned | Done | Tick | Scale | Checkpoint | Alarm
 
 
 class Spawn(Struct, frozen=True):
@@ -81,9 +111,37 @@ class Process(Struct, frozen=True):
     batches: list[Batch]
 
 
+class Advance(Struct, frozen=True):
+    """Close the windows that are due."""
+
+    watermark: float
+
+
+class Snapshot(Struct, frozen=True):
+    """Save the position, the prepared output, and the state of these key groups."""
+
+    epoch: int
+    groups: bytes
+
+
+class Export(Struct, frozen=True):
+    """Pack the state of these key groups, and forget it."""
+
+    groups: bytes
+
+
+class Import(Struct, frozen=True):
+    groups: bytes
+    state: Any
+    missing_from: int | None
+    """An epoch whose snapshot neither owner has put this state in. Add it."""
+
+
 class Finish(Struct, frozen=True):
-    """No more input will come: emit what the steps still hold."""
+    """No more input will come: emit what the steps still hold for these key groups."""
+
+    groups: bytes = b""
 
 
-Work = Read | Process | Finish
+Work = Read | Process | Advance | Snapshot | Export | Import | Finish
 Effect = Send | Spawn | Work

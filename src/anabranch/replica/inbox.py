@@ -4,8 +4,9 @@ import math
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
-from anabranch.replica.events import Batch, Credit, Data
+from anabranch.replica.events import Batch, Credit, Data, Progress
 from anabranch.replica.limits import Limits
 from anabranch.scaling.membership import ProtocolError
 from anabranch.scaling.messages import Peer, Send
@@ -40,7 +41,7 @@ class Inbox:
         self.backlog = 0
         self._limits = limits
         self._channels: dict[int, _Channel] = {}
-        self._queue: deque[tuple[int, Batch]] = deque()
+        self._queue: deque[tuple[int, Any]] = deque()
         self._record_bytes = 1.0
         self._recent = _Recent()
 
@@ -66,11 +67,19 @@ class Inbox:
             size = data.size / count
             self._record_bytes = max(size, 0.9 * self._record_bytes + 0.1 * size, 1.0)
 
+    def mark(self, sender: int, marker: Progress | None) -> None:
+        """Put a marker behind the records that are here."""
+        self._queue.append((sender, marker))
+
+    def take_marker(self) -> tuple[int, Progress | None] | None:
+        """The oldest marker, if no record is ahead of it."""
+        return self._queue.popleft() if self._queue and _is_marker(self._queue[0][1]) else None
+
     def peek(self, limit: int) -> list[Batch]:
-        """The oldest records, which stay here until `consume`."""
+        """The oldest records up to the next marker, which stay here until `consume`."""
         batches = []
         for _, batch in self._queue:
-            if limit <= 0:
+            if limit <= 0 or _is_marker(batch):
                 break
             batches.append(batch if len(batch) <= limit else batch[:limit])
             limit -= len(batch)
@@ -111,3 +120,7 @@ class Inbox:
             return None
         channel.outstanding = window
         return Send(channel.peer, Credit(credit, capacity))
+
+
+def _is_marker(item: object) -> bool:
+    return item is None or type(item) is Progress

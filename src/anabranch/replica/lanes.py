@@ -1,10 +1,10 @@
 """A queue of records, and which of the replicas that may take them is next."""
 
 from collections import deque
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from heapq import heappop, heappush, heapreplace
 
-from anabranch.replica.events import Batch, Data
+from anabranch.replica.events import Batch, Data, Progress
 from anabranch.scaling.messages import Peer, Send
 
 # However slow a replica has been, it gets enough records to show that it has recovered.
@@ -20,6 +20,9 @@ class Taker:
     peer: Peer
     credit: int = 0
     capacity: float = 0.0
+    told: Progress = field(default_factory=Progress)
+    withheld: int | None = None
+    """Its credit, for as long as it has yet to take the snapshot that it was told of."""
 
 
 class Lane:
@@ -32,8 +35,6 @@ class Lane:
     def __init__(self, even: bool, sender: int) -> None:
         self.takers: dict[int, Taker] = {}
         self.batches: deque[Batch] = deque()
-        self.recent = 0.0
-        """How many records were put in of late."""
         self._even, self._sender = even, sender
         self._turns: list[tuple[float, int]] = []
         self._passed_over: set[int] = set()

@@ -20,3 +20,7 @@ class Limits:
     most_records: int = 32_768
     most_bytes: int = 8 * 2**20
     """For all of a replica's channels together."""
+    most_held: int = 65_536
+    """Records whose key group is between owners, past which a sender stops working."""
+    first_groups_moved: int = 4
+    """At once. After that the size of their state decides."""

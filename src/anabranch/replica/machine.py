@@ -5,36 +5,60 @@ from dataclasses import dataclass, field
 from random import Random
 
 from anabranch.model.pipeline import Grouping
+from anabranch.replica.custody import Custody, Stage
 from anabranch.replica.events import (
+    Advance,
+    Alarm,
+    Checkpoint,
     Credit,
     Data,
     Done,
     Effect,
     Event,
+    Export,
     Finish,
+    Import,
     Process,
+    Progress,
     Read,
     Received,
+    Resume,
     Scale,
+    Snapshot,
     Spawn,
     Spawned,
     Tick,
     Work,
 )
+from anabranch.replica.frontier import Frontier
 from anabranch.replica.inbox import Inbox
+from anabranch.replica.key_messages import (
+    Arrange,
+    Cleared,
+    Flush,
+    Flushed,
+    Give,
+    Handover,
+    Own,
+    Release,
+    Released,
+    Shed,
+)
 from anabranch.replica.limits import Limits
 from anabranch.replica.meter import Meter, Pace
 from anabranch.replica.outbox import Outbox
 from anabranch.scaling.figures import Outlook, Status
 from anabranch.scaling.lookahead import Lookahead
 from anabranch.scaling.membership import Membership, Phase
-from anabranch.scaling.messages import Peer, Permits, Send
+from anabranch.scaling.messages import Ack, Join, Leave, Message, Peer, Permits, Send, Start
 from anabranch.scaling.policy import Probabilistic, Scaling
 from anabranch.scaling.route import Route
 
 _NOT_WORKING = (Phase.WAITING, Phase.DEPARTING, Phase.GONE)
 _SLICES_BY_CHANCE = 6
 _NEWS = 0.05
+_DRAINED = -1
+"""In the inbox, the sender of the marker behind the last record of groups that are moving."""
 
 
 @dataclass(frozen=True)
@@ -47,19 +71,32 @@ class Role:
     """None where `Scale` events make all decisions."""
     scales: bool = True
     limits: Limits = field(default_factory=Limits)
+    lateness: float | None = None
+    """How long its windows stay open after their end; None if it has none."""
 
 
 class Replica:
-    """At most one `Read`, `Process` or `Finish` is out at a time, and `Done` answers it."""
+    """At most one piece of `Work` is out at a time, and `Done` answers it."""
 
     def __init__(
-        self, me: Peer, role: Role, seed: int = 0, membership_class: type[Membership] = Membership
+        self,
+        me: Peer,
+        role: Role,
+        seed: int = 0,
+        parts: Mapping[type, type] | None = None,
     ) -> None:
-        self.membership = membership_class(me, role.upstream)
+        """`parts` has classes to use in place of the usual ones, to see a check fail."""
+        parts = parts or {}
+        self.membership: Membership = parts.get(Membership, Membership)(me, role.upstream)
         self.inbox = Inbox(role.limits)
-        self.outbox = Outbox(role.routes, me)
+        self.outbox: Outbox = parts.get(Outbox, Outbox)(role.routes, me)
         self.tick_seconds = (role.scaling or Scaling).period_seconds
         self._role = role
+        self._frontier: Frontier = parts.get(Frontier, Frontier)()
+        self._custody: Custody | None = None
+        if keyed := frozenset(name for name, how in role.upstream.items() if how == "key"):
+            custody = parts.get(Custody, Custody)
+            self._custody = custody(self.membership, keyed, role.limits.first_groups_moved)
         self._meter = Meter(role.limits)
         self._pace = Pace(self.tick_seconds)
         self._probabilistic = self._lookahead = None
@@ -70,7 +107,8 @@ class Replica:
             self._probabilistic = Probabilistic(role.scaling, Random(seed))
         self._reading = not role.upstream
         self._work: Work | None = None
-        self._finished = False
+        self._closed_to = self._frontier.reached.watermark
+        self._finished = self._retired = self._suspended = self._alarm = False
         self._reported_capacity = 0.0
 
     @property
@@ -84,18 +122,26 @@ class Replica:
         return herald.notes if herald else {}
 
     @property
+    def awaits_snapshot(self) -> bool:
+        """A source's driver should then answer a `Read`, even with nothing."""
+        return self._frontier.reached.epoch > self.outbox.progress.epoch and not self._finished
+
+    @property
     def capacity(self) -> float:
         return self._pace.capacity
 
     @property
     def is_behind(self) -> bool:
-        role = self._role
-        of_a_period = self.capacity * (role.scaling or Scaling).period_seconds
+        of_a_period = self.capacity * (self._role.scaling or Scaling).period_seconds
         return self.inbox.backlog > max(of_a_period, _SLICES_BY_CHANCE * self._meter.slice)
 
     @property
     def is_blocked(self) -> bool:
         return not self._work and (self._reading or self.outbox.waiting > 0)
+
+    @property
+    def is_shedding(self) -> bool:
+        return bool(self._custody and self._custody.is_shedding)
 
     @property
     def unsent(self) -> int:
@@ -104,7 +150,7 @@ class Replica:
     def has_credit(self, reader: Peer) -> bool:
         return self.outbox.has_credit(reader)
 
-    def shares(self, route: int) -> Mapping[int, float]:
+    def shares(self, route: int) -> tuple[Mapping[int, float], float]:
         return self.outbox.shares(route)
 
     def handle(self, event: Event) -> list[Effect]:
@@ -128,16 +174,11 @@ class Replica:
     def _control(self, event: Event) -> list[Effect]:
         effects: list[Effect] = []
         change, lookahead, before = 0, self._lookahead, self.phase
+        is_occasion = True
         match event:
-            case Received(sender, Outlook() | Status() as figures):
-                if lookahead:
-                    effects += lookahead.receive(sender, figures, self)
-                if isinstance(figures, Status):
-                    return effects
             case Received(sender, message):
-                effects += self.membership.receive(sender, message)  # type: ignore[arg-type]
-                if self.phase is before and not isinstance(message, Permits):
-                    return effects if before in _NOT_WORKING else effects + self._follow_views()
+                effects += self._receive(sender, message)
+                is_occasion = self.phase is not before or isinstance(message, Outlook | Permits)
             case Spawned(copies):
                 effects += self.membership.spawned(copies)
                 if lookahead:
@@ -149,10 +190,19 @@ class Replica:
                 change = 0 if load is None else self._probabilistic.decide(load)
             case Scale():
                 change = event.change
+            case Checkpoint(epoch, is_last):
+                self._suspended = is_last and self._reading
+                self._frontier.set_at_source(epoch=epoch)
+            case Alarm():
+                self._alarm = True
         if self.phase in _NOT_WORKING:
             return effects
         effects += self._follow_views()
-        if self.phase is Phase.ACTIVE:
+        if type(event) is Tick:
+            effects += self.outbox.arrange(not self._finished, self.is_blocked)
+        if not is_occasion:
+            return effects
+        if self.phase is Phase.ACTIVE and not self.is_shedding:
             if lookahead and self._role.scales and not change:
                 change = lookahead.decide(self)
             if change:
@@ -160,26 +210,77 @@ class Replica:
                 effects += self._follow_views()
         return effects + self._report()
 
+    def _receive(self, sender: Peer, message: Message) -> list[Send]:
+        match message:
+            case Join() | Leave() | Ack() | Permits():
+                return self.membership.receive(sender, message)
+            case Start():
+                if self._custody:
+                    self._custody.begin(message.groups)
+                return self.membership.receive(sender, message)
+            case Outlook() | Status() if self._lookahead:
+                return self._lookahead.receive(sender, message, self)
+            case Progress():
+                self._frontier.is_in_use = True
+                self.inbox.mark(sender.id, message)
+            case Resume(epoch) if self.phase not in _NOT_WORKING:
+                return self.outbox.resume(sender, epoch)
+            case Flush():
+                return [Send(sender, Flushed())]
+            case Own() | Release() | Arrange() | Shed():
+                sends = self.outbox.receive(sender, message)
+                is_working = self.phase not in _NOT_WORKING
+                return sends + (self.outbox.arrange(not self._finished) if is_working else [])
+            case Give() | Released() | Flushed() | Handover() | Cleared() if self._custody:
+                sends = self._custody.receive(sender, message)
+                if type(message) is Released and self._custody.stage is Stage.DRAINING:
+                    self.inbox.mark(_DRAINED, None)
+                return sends
+        return []
+
     def _complete(self, done: Done) -> list[Send]:
         work, self._work = self._work, None
-        self._finished = type(work) is Finish
+        for route, records in enumerate(done.outputs):
+            self.outbox.put(route, records)
+        if self._lookahead and self._lookahead.herald and done.outputs:
+            self._lookahead.note_work(done.records_in, [len(out) for out in done.outputs])
+        if type(work) is not Process and type(work) is not Read:
+            return self._complete_chore(work, done)
         self._meter.note(done.records_in, done.busy_seconds)
         self._pace.note(done.records_in, done.busy_seconds, done.now)
-        for route, (records, key_groups) in enumerate(done.outputs):
-            self.outbox.put(route, records, key_groups)
-        if self._lookahead and self._lookahead.herald:
-            self._lookahead.note_work(done.records_in, [len(out) for out, _ in done.outputs])
-        if done.exhausted:
-            self._reading = False
-            return self._follow_views()
-        if type(work) is not Process:
-            return []
+        if type(work) is Read:
+            if done.event_time:
+                self._frontier.set_at_source(event_time=done.event_time)
+            self._reading = not done.exhausted
+            return self._follow_views() if done.exhausted else []
         capacity = self._pace.capacity
         sends = self.inbox.consume(done.records_in, done.now, self._meter.slice, capacity)
         if abs(capacity - self._reported_capacity) > _NEWS * capacity:
             self._reported_capacity = capacity
             sends += self._report()
         return sends
+
+    def _complete_chore(self, work: Work | None, done: Done) -> list[Send]:
+        custody, announced = self._custody, self.outbox.progress
+        match work:
+            case Finish():
+                self._finished = True
+            case Snapshot(epoch):
+                sends = self.outbox.announce(
+                    Progress(epoch, announced.watermark, announced.is_idle)
+                )
+                return sends + self._resume(self._frontier.at_epoch(epoch))
+            case Export() if custody:
+                return custody.exported(*done.state, announced.epoch)
+            case Import() if custody:
+                self._alarm = self._role.lateness is not None  # Some of its windows may be due.
+                return custody.imported()
+        return []
+
+    def _resume(self, senders: Sequence[int]) -> list[Send]:
+        present = self.membership.predecessors if self.membership.is_taking_input else {}
+        resume = Resume(self.outbox.progress.epoch)
+        return [Send(present[id], resume) for id in senders if id in present]
 
     def _report(self) -> list[Send]:
         if not self._lookahead or not self.membership.is_taking_input:
@@ -188,43 +289,104 @@ class Replica:
 
     def _scale(self, change: int) -> Sequence[Effect]:
         if change < 0:
-            return self.membership.retire()
+            return self._custody.shed() if self._custody else self._retire()
         if not (count := self.membership.duplicate(change)):
             return []
         if self._lookahead:
             self._lookahead.asked_for(count)
         return [Spawn(count)]
 
+    def _retire(self) -> list[Send]:
+        sends = self.membership.retire()
+        self._retired = self.phase is not Phase.ACTIVE
+        return sends
+
     def _follow_views(self) -> list[Send]:
-        membership = self.membership
+        membership, sends = self.membership, []
         # Every operator has a keeper that stays to the end, so an empty view is the end of input.
         has_ended = not self._reading and not membership.predecessors
         if has_ended and membership.phase in (Phase.ACTIVE, Phase.SPAWNING):
             membership.end_input()
+        if self._custody and self._custody.may_retire and membership.phase is Phase.ACTIVE:
+            sends += self._retire()
         changed, membership.changed = membership.changed, {}
         for peer in changed.values():
             if peer.id in membership.successors:
-                self.outbox.add(peer)
-            elif peer.id not in membership.predecessors:
+                sends += self.outbox.add(peer)
+            elif peer.id in membership.predecessors:
+                self._frontier.add(peer.id)
+            elif peer.operator not in self._role.upstream:
                 self.outbox.remove(peer)
+            else:
                 self.inbox.close(peer)
+                if self._frontier.is_in_use:
+                    self.inbox.mark(peer.id, None)
+                else:
+                    self._frontier.note(peer.id, None)
+        if changed:
+            sends += self.outbox.arrange(not self._finished)
         if not membership.is_taking_input:
             # A predecessor that has been told of this replica's leaving may itself be gone by now.
             self.inbox.close_all()
-            return []
-        if self._lookahead and any(peer.herald for peer in changed.values()):
-            self._lookahead.follow(membership.predecessors)
-        senders = [peer for id, peer in changed.items() if id in membership.predecessors]
-        return self.inbox.open(senders, self._meter.slice, self._pace.capacity)
+        elif changed:
+            if self._lookahead and any(peer.herald for peer in changed.values()):
+                self._lookahead.follow(membership.predecessors)
+            senders = [peer for id, peer in changed.items() if id in membership.predecessors]
+            if self._custody:
+                sends += self._custody.greet(senders, self._role.scales)
+            sends += self.inbox.open(senders, self._meter.slice, self._pace.capacity)
+        return sends
 
-    def _next_work(self) -> Sequence[Effect]:
+    def _next_work(self) -> list[Effect]:
+        """Nothing waits for credit, and no work is out."""
+        effects: list[Effect] = []
+        if self._custody or self._alarm or self._frontier.is_in_use:
+            effects += self._do_chores()
+            if self._work or self.awaits_snapshot:
+                return [*effects, self._work] if self._work else effects
+        if self.outbox.held > self._role.limits.most_held:
+            return effects
         if self.inbox.backlog:
             self._work = Process(self.inbox.peek(self._meter.slice))
         elif self._reading:
-            limit = self.outbox.room(self._meter.slice)
+            limit = 0 if self._suspended else self.outbox.room(self._meter.slice)
             self._work = Read(limit) if limit else None
-        elif self.membership.phase is Phase.DRAINING:
-            if self._finished:
-                return self.membership.depart()
-            self._work = Finish()
-        return (self._work,) if self._work else ()
+        elif self.membership.phase is Phase.DRAINING and not self._suspended:
+            if not self._finished:
+                self._work = Finish(self._custody.groups if self._custody else b"")
+            elif not self.outbox.held and not self.outbox.is_arranging:
+                effects += self.membership.depart()
+        return [*effects, self._work] if self._work else effects
+
+    def _do_chores(self) -> list[Send]:
+        """Markers and hand-overs come before records. It may start a piece of work."""
+        sends: list[Send] = []
+        custody, frontier, outbox = self._custody, self._frontier, self.outbox
+        while not self.awaits_snapshot and (marker := self.inbox.take_marker()):
+            sender, progress = marker
+            if sender == _DRAINED and custody:
+                custody.drained()
+            elif not self._retired:  # A leaver's own Leave stands for all the markers to come.
+                is_new = progress and frontier.epoch_of(sender) < progress.epoch
+                frontier.note(sender, progress)
+                if is_new and progress and progress.epoch <= outbox.progress.epoch:
+                    sends += self._resume([sender])
+        reached, lateness = frontier.reached, self._role.lateness
+        if custody and custody.stage is Stage.SENDING and not outbox.held:
+            sends += custody.flush()
+        if custody and (work := custody.next_work(outbox.progress.epoch)):
+            self._work = work
+        elif self._finished:
+            self._alarm = False
+        elif lateness is not None and (self._alarm or reached.watermark > self._closed_to):
+            self._work = Advance(reached.watermark)
+            self._alarm, self._closed_to = False, reached.watermark
+        elif not outbox.held:
+            watermark = reached.watermark - (lateness or 0)
+            progress = Progress(outbox.progress.epoch, watermark, reached.is_idle)
+            sends += outbox.announce(progress) if progress != outbox.progress else []
+            if self.awaits_snapshot:
+                self._work = Snapshot(reached.epoch, custody.groups if custody else b"")
+        if custody and custody.is_shedding:
+            sends += self._follow_views()
+        return sends

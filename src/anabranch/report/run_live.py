@@ -11,7 +11,7 @@ from rich.console import Console, Group, RenderableType
 from rich.live import Live
 from rich.text import Text
 
-from anabranch.model.errors import counted, spread
+from anabranch.model.errors import InputError, counted, spread
 from anabranch.report.console import open_console, plain_table, say
 from anabranch.report.plan_text import show_plan
 from anabranch.runtime.progress import RunStatus
@@ -112,9 +112,12 @@ class RunDisplay:
     def __call__(self, status: RunStatus) -> None:
         previous, self._previous = self._previous, status
         if previous is None:
-            if status.plan and self._results:
-                show_plan(self._results, status.plan)
-                say(self._results)
+            if status.uses_stdout and not self._results:
+                raise InputError("a sink writes to standard output, so --json cannot. Drop one.")
+            results = self._console if status.uses_stdout else self._results
+            if status.plan and results:
+                show_plan(results, status.plan)
+                say(results)
             if self._live:
                 self._live.start()
         else:
@@ -132,6 +135,9 @@ class RunDisplay:
     def _say_changes(self, previous: RunStatus, status: RunStatus) -> None:
         if status.stopped and not previous.stopped:
             say(self._console, _DRAINING, "yellow")
+        for crash in status.crashes[len(previous.crashes) :]:
+            line = f"{crash}. Going back to the last snapshot."
+            say(self._console, f"{status.seconds:6.1f} s  {line}", "yellow")
         for name, now in status.operators.items():
             before = previous.operators[name]
             changes = [

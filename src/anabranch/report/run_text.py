@@ -6,6 +6,7 @@ from rich.console import Console
 
 from anabranch.formats.fields import FORMAT
 from anabranch.formats.plan_file import plan_data
+from anabranch.model.errors import counted
 from anabranch.report.console import plain_table, say, show_table
 from anabranch.runtime.progress import RunStatus
 
@@ -22,14 +23,32 @@ def show_run(console: Console, status: RunStatus) -> None:
         counts = (op.records_in, op.records_out, op.peak_replicas, op.duplications, op.deletions)
         table.add_row(name, *(f"{count:,}" for count in counts))
     show_table(console, table)
+    for name, op in status.operators.items():
+        if op.errors:
+            say(console, f"{name} failed on {counted(op.errors, 'record')}.", "yellow")
+        if op.late:
+            say(console, f"{name} got {counted(op.late, 'record')} too late.", "yellow")
+    if status.crashes:
+        recovered = f"It recovered {counted(len(status.crashes), 'time')}"
+        say(console, f"{recovered}, and records that were replayed are counted again.")
 
 
 def run_data(status: RunStatus) -> dict[str, Any]:
-    keys = ("records_in", "records_out", "peak_replicas", "duplications", "deletions")
+    keys = (
+        "records_in",
+        "records_out",
+        "errors",
+        "late",
+        "peak_replicas",
+        "duplications",
+        "deletions",
+    )
     return {
         "format": FORMAT,
         "seconds": status.seconds,
         "stopped": status.stopped,
+        "snapshots": status.snapshots,
+        "crashes": list(status.crashes),
         "operators": {
             name: {key: getattr(operator, key) for key in keys}
             for name, operator in status.operators.items()

@@ -1,23 +1,31 @@
-"""`run`: from a flow to its running processes."""
+"""`run` and `profile`: from a flow to its running processes, or to its figures."""
 
 import contextlib
 import os
 import sys
-from collections.abc import Callable, Sequence
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
+from anabranch.flow import profiling
 from anabranch.flow.builder import Flow
 from anabranch.flow.figures import pipeline_of
 from anabranch.flow.loading import is_loading, load_flow
-from anabranch.flow.stages import stages_of
+from anabranch.flow.stages import Stage, stages_of
 from anabranch.formats.arguments import argument, seconds_of
+from anabranch.formats.pipeline_file import load_pipeline
 from anabranch.formats.text import PathLike
-from anabranch.model.errors import InputError, expect_loaded
+from anabranch.model.errors import AnabranchError, InputError, expect_loaded
 from anabranch.model.network import Network
 from anabranch.model.pipeline import MAX_REPLICAS, Pipeline
 from anabranch.runtime import deployment as deployments
+from anabranch.runtime.attempt import Job
 from anabranch.runtime.progress import RunStatus
+from anabranch.runtime.store import Store
 from anabranch.runtime.supervisor import Supervisor
 from anabranch.scaling.policy import Scaling
+
+_SAMPLE_RECORDS, _SAMPLE_SECONDS = 1_000, 1.0
 
 
 def run(
@@ -27,6 +35,10 @@ def run(
     pipeline: Pipeline | None = None,
     slots: int | None = None,
     args: Sequence[str] = (),
+    state: PathLike | None = None,
+    snapshot_every: float | str = 1.0,
+    drop_state: Sequence[str] = (),
+    sample: bool = True,
     policy: str = Scaling.policy,
     period: float | str = Scaling.period_seconds,
     target_load: float = Scaling.target_load,
@@ -37,19 +49,20 @@ def run(
     """Run a `Flow`, or the one in a Python file, until its input ends.
 
     With a `network` it is planned first and each node gets a local host; `pipeline` then supplies
-    measured figures by step name. Without one, a single host of `slots` slots holds everything.
+    measured figures by step name, or else a `sample` of the input does. Without a network, a single
+    host of `slots` slots holds everything. With a `state` folder the run takes snapshots, recovers
+    from crashes, and goes on where the last one stopped, less the steps in `drop_state`.
+
     A file sees `args` in `sys.argv`. Replicas decide every `period` seconds. `on_status` is called
-    several times a second. In the main thread, a first Ctrl-C drains the flow and a second aborts.
+    several times a second. In the main thread, a first Ctrl-C drains the flow, or suspends it if it
+    has a state folder, and a second aborts.
 
     Raises `InputError`, `NoPlacementError`, or `RunError` if the run fails.
     """
-    if is_loading():
-        raise InputError(
-            "the flow's file calls run() while it is being loaded. Put that call under "
-            "'if __name__ == \"__main__\":'."
-        )
-    if not isinstance(flow, Flow | str | os.PathLike) or isinstance(args, str):
-        raise InputError("run takes a Flow or the path of its file, and args as a list.")
+    seconds = seconds_of("snapshot_every", snapshot_every)
+    dropped = [drop_state] if isinstance(drop_state, str) else drop_state
+    if dropped and state is None:
+        raise InputError("there is no state to drop without a state folder.")
     if slots is not None:
         slots = argument("slots", slots).whole(1, MAX_REPLICAS)
     scaling = Scaling(policy, seconds_of("period", period), target_load, grow_at, shrink_at)
@@ -58,8 +71,12 @@ def run(
     for given, kind in ((network, Network), (pipeline, Pipeline)):
         if given is not None:
             expect_loaded(given, kind)
-    built = flow if isinstance(flow, Flow) else _load(flow, args)
+    built = _built(flow, args)
     stages = stages_of(built)
+    _warn_of_results_that_never_come(stages)
+    shipped = _pickled(flow) if isinstance(flow, Flow) else os.fspath(flow)
+    if network is not None and pipeline is None and sample:
+        pipeline = _sampled(built.name, stages)
     model = pipeline_of(built.name, stages, pipeline)
     plan = None
     if network is None:
@@ -69,8 +86,77 @@ def run(
 
         plan = planning.plan(deployments.with_starting_sizes(model, network), network)
         deployment = deployments.from_plan(stages, model, plan, scaling)
-    shipped = _pickled(flow) if isinstance(flow, Flow) else os.fspath(flow)
-    return Supervisor(stages, deployment, plan, on_status).run(shipped, args)
+    supervisor = Supervisor(Job(shipped, args, stages, deployment), plan, on_status)
+    store = None if state is None else Store(state)
+    with store.lock if store else contextlib.nullcontext():
+        return supervisor.run(store, seconds, dropped)
+
+
+def profile(
+    flow: Flow | PathLike,
+    *,
+    args: Sequence[str] = (),
+    records: int = 10_000,
+    time_limit: float | str = 10.0,
+) -> Pipeline:
+    """Measure selectivities, record sizes and capacities, for `plan` and for `run`.
+
+    The steps run in this process on the first `records` of each source. No sink is opened, and no
+    offset is committed. Raises `InputError`, or `RunError` if a step fails.
+    """
+    return load_pipeline(profile_data(flow, args, records, time_limit))
+
+
+def profile_data(
+    flow: Flow | PathLike, args: Sequence[str], records: int, time_limit: float | str
+) -> dict[str, Any]:
+    count, seconds = (
+        argument("records", records).whole(1, 10**9),
+        seconds_of("time_limit", time_limit),
+    )
+    built = _built(flow, args)
+    return profiling.measure(built.name, stages_of(built), count, seconds)
+
+
+def _sampled(name: str, stages: Mapping[str, Stage]) -> Pipeline | None:
+    """Without capacities: steps scale by themselves, so only their traffic should place them."""
+    if not all(profiling.samples_of(stages).values()):
+        return None
+    try:
+        data = profiling.measure(name, stages, _SAMPLE_RECORDS, _SAMPLE_SECONDS, capacities=False)
+    except AnabranchError:  # The run will meet the same fault, and tell of it.
+        return None
+    return load_pipeline(data)
+
+
+def _warn_of_results_that_never_come(stages: Mapping[str, Stage]) -> None:
+    endless: dict[str, str] = {}
+    for name, stage in stages.items():
+        step = stage.steps[0]
+        source = next(
+            (endless[sender] for sender in sorted(stage.upstream) if sender in endless), None
+        )
+        if step.kind == "source" and step.action.is_endless:
+            endless[name] = name
+        elif source and step.kind in ("count", "fold"):
+            warnings.warn(
+                f"{name!r} emits only when its input ends, and {source!r} never does. Use a "
+                "window, or stateful_map for running results.",
+                stacklevel=3,
+            )
+        elif source:
+            endless[name] = source
+
+
+def _built(flow: Flow | PathLike, args: Sequence[str]) -> Flow:
+    if is_loading():
+        raise InputError(
+            "the flow's file calls run() while it is being loaded. Put that call under "
+            "'if __name__ == \"__main__\":'."
+        )
+    if not isinstance(flow, Flow | str | os.PathLike) or isinstance(args, str):
+        raise InputError("this takes a Flow or the path of its file, and args as a list.")
+    return flow if isinstance(flow, Flow) else _load(flow, args)
 
 
 def _load(path: PathLike, args: Sequence[str]) -> Flow:

@@ -1,6 +1,9 @@
 """What replicas, hosts and the supervisor tell each other."""
 
 from dataclasses import dataclass
+from typing import Literal
+
+from msgspec import Struct
 
 from anabranch.model.network import Node
 from anabranch.model.pipeline import Operator
@@ -9,6 +12,29 @@ from anabranch.scaling.policy import Scaling
 from anabranch.scaling.seats import Seat
 
 Address = tuple[str, int]
+Fault = Literal["input", "error", "crash", "consequence"]
+"""A consequence was probably caused by another failure, whose report would tell the user more."""
+
+LAST_EPOCH = 2**62
+"""That of the snapshot at the end of the input."""
+
+
+class PartFile(Struct, frozen=True):
+    """One replica's part of a snapshot."""
+
+    name: str
+    checksum: int
+    pieces: dict[str, list[int]]
+    """By step: its key groups, or the index of a connector's replica."""
+
+
+@dataclass(frozen=True)
+class StateFolder:
+    path: str
+    parts: list[PartFile]
+    """The snapshot to start from."""
+    generation: str
+    """In the name of each new part, so that no process of an earlier start can touch one."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +58,7 @@ class Launch:
     deployment: Deployment
     supervisor: Address
     secret: bytes
+    state: StateFolder | None
 
 
 class Hello(Message, frozen=True):
@@ -79,6 +106,7 @@ class Report(Message, frozen=True):
 
     replica: Peer
     counts: dict[str, list[int]]
+    """By step: records in, out, failed and late."""
     backlog: int
     notes: dict[str, str]
     """Why operators after it are held back."""
@@ -89,21 +117,36 @@ class Report(Message, frozen=True):
 
 class Failed(Message, frozen=True):
     text: str
-    is_bad_input: bool = False
-    is_consequence: bool = False
-    """Probably caused by another failure, whose report would tell the user more."""
+    fault: Fault = "error"
 
 
 class Drain(Message, frozen=True):
     """Sources stop reading."""
 
 
+class BeginSnapshot(Message, frozen=True):
+    epoch: int
+    is_last: bool
+
+
+class Saved(Message, frozen=True):
+    epoch: int
+    part: PartFile
+    is_final: bool
+    """The replica has ended, so this is its part of every later snapshot too."""
+
+
 class Commit(Message, frozen=True):
-    """Every replica has finished: sinks put their output in place."""
+    """This snapshot is complete, or the input has ended: sinks put their output in place."""
+
+    epoch: int
+    is_last: bool
 
 
-class HostDone(Message, frozen=True):
-    """All of a host's replicas have committed and exited."""
+class Committed(Message, frozen=True):
+    """A replica has done the last commit, and closed its connectors."""
+
+    replica: int
 
 
 ControlMessage = (
@@ -118,5 +161,7 @@ ControlMessage = (
     | Failed
     | Drain
     | Commit
-    | HostDone
+    | Committed
+    | BeginSnapshot
+    | Saved
 )

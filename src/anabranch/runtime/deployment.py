@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from anabranch.flow.stages import Stage
 from anabranch.model.errors import NoPlacementError, counted
-from anabranch.model.key_groups import KEY_GROUPS
+from anabranch.model.key_groups import MOST_OWNERS
 from anabranch.model.loads import Placement
 from anabranch.model.network import Network, Node
 from anabranch.model.pipeline import Operator, Pipeline
@@ -80,8 +80,10 @@ def _deploy(
         if scales:
             copy_nodes[name] = [] if stage.is_local else allowed[name]
         places = [node for node, count in placement[name].items() for _ in range(count)]
-        if len(places) > KEY_GROUPS and any(o.grouping == "key" for _, o in stage.inlets):
-            raise stage.steps[0].error(f"a keyed step has at most {KEY_GROUPS} replicas.")
+        if stage.is_keyed:
+            most = min(most or MOST_OWNERS, MOST_OWNERS)
+            if len(places) > most:
+                raise stage.steps[0].error(f"a keyed step has at most {MOST_OWNERS} replicas.")
         sizes = (least if scales else len(places), most)
         seats += first_seats(name, places, sizes, not stage.inlets, stage.is_local)
     return Deployment(nodes, operators, seats, copy_nodes, scaling)

@@ -16,18 +16,21 @@ from anabranch.runtime import processes, worker
 from anabranch.runtime.control import (
     Address,
     Begin,
+    BeginSnapshot,
     Claim,
     Commit,
+    Committed,
     Copies,
     Drain,
     Duplicate,
     Failed,
-    HostDone,
     HostUp,
     Ready,
     Report,
+    Saved,
 )
 from anabranch.runtime.hub import Connection, Hub, open_listener
+from anabranch.runtime.site import Site
 from anabranch.scaling.messages import Message, Peer
 from anabranch.scaling.seats import Seat
 
@@ -49,7 +52,7 @@ class _Child:
 
 class Host:
     def __init__(
-        self, site: worker.Site, node: Node, listener: socket.socket, supervisor: Address
+        self, site: Site, node: Node, listener: socket.socket, supervisor: Address
     ) -> None:
         self._site, self._node = site, node
         self._hub = Hub(site.secret)
@@ -60,8 +63,6 @@ class Host:
         self._first_replicas: list[Peer] = []
         # Each host counts in its own residue class, so ids are unique with no agreement.
         self._ids = itertools.count(list(site.hosts).index(node.name), len(site.hosts))
-        self._unfinished: set[int] = set()
-        self._committing = self._failed = False
         bell, self._ringer = socket.socketpair()
         self._ringer.setblocking(False)
         self._hub.wake_on(bell)
@@ -86,7 +87,8 @@ class Host:
                 if seat.node == self._node.name:
                     self._first_replicas.append(self._spawn(seat))
         except OSError as error:
-            self._fail(f"cannot start a replica on {self._node.name}: {error}")
+            text = f"cannot start a replica on {self._node.name}: {error}"
+            self._hub.send(self._supervisor, Failed(text))
 
     def _receive(self, connection: Connection, message: Message | None) -> None:
         match message:
@@ -104,16 +106,13 @@ class Host:
                 self._cancel(self._orders.pop(connection))
             case Report(last=False) if self._supervisor.unsent:
                 pass  # A supervisor that has stopped reading must not fill this host's memory.
-            case Ready() | Report() | Failed():
-                if isinstance(message, Report) and message.last:
-                    self._unfinished.discard(message.replica.id)
+            case Ready() | Report() | Saved() | Committed() | Failed():
                 self._hub.send(self._supervisor, message)
             case Begin(replica_id, start):
                 for child in self._children.values():
                     if child.replica.id == replica_id:
                         self._hub.send(child.connection, start)
-            case Drain() | Commit():
-                self._committing |= isinstance(message, Commit)
+            case Drain() | BeginSnapshot() | Commit():
                 for child in self._children.values():
                     self._hub.send(child.connection, message)
 
@@ -137,7 +136,6 @@ class Host:
                 os.kill(pid, signal.SIGKILL)
                 os.waitpid(pid, 0)
                 del self._children[pid]
-                self._unfinished.discard(child.replica.id)
 
     def _deliver_if_ready(self, order: _Order) -> None:
         if not order.unready:
@@ -157,24 +155,17 @@ class Host:
                 return worker.work(self._site, replica, is_copy, listener, theirs)
 
             self._children[processes.fork(become_replica)] = _Child(replica, connection)
-        self._unfinished.add(replica.id)
         return replica
 
     def _reap(self) -> None:
         while self._children and (ended := os.waitpid(-1, os.WNOHANG))[0]:
             replica = self._children.pop(ended[0]).replica
             code = os.waitstatus_to_exitcode(ended[1])
-            self._failed |= code == worker.EXIT_FAILED
             if code not in (worker.EXIT_FINISHED, worker.EXIT_FAILED):
                 who = f"a replica of step {replica.operator!r} on {replica.node}"
-                self._fail(f"{who} {processes.describe_exit(code)}, so records may be lost.")
-        if self._committing and not (self._children or self._unfinished or self._failed):
-            self._committing = False
-            self._hub.send(self._supervisor, HostDone())
-
-    def _fail(self, text: str) -> None:
-        self._failed = True
-        self._hub.send(self._supervisor, Failed(text))
+                self._hub.send(
+                    self._supervisor, Failed(f"{who} {processes.describe_exit(code)}", "crash")
+                )
 
     def _clear_up(self) -> None:
         for pid in self._children:
@@ -184,4 +175,4 @@ class Host:
         for replica in self._first_replicas:
             for step in self._site.stages[replica.operator].steps:
                 if step.kind == "sink":
-                    step.action.abandon(self._site.context(replica))
+                    step.action.abandon(self._site.context(replica, step.name))

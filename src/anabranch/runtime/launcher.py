@@ -17,7 +17,7 @@ import socket
 import sys
 from functools import partial
 
-from anabranch.flow.execution import users_traceback
+from anabranch.flow.blame import users_traceback
 from anabranch.flow.loading import load_flow
 from anabranch.flow.stages import stages_of
 from anabranch.model.network import Node
@@ -25,7 +25,7 @@ from anabranch.runtime import processes
 from anabranch.runtime.control import Failed, Launch
 from anabranch.runtime.host import Host
 from anabranch.runtime.hub import Hub, open_listener
-from anabranch.runtime.worker import Site
+from anabranch.runtime.site import Site
 
 _GRACE_SECONDS = 1.0
 
@@ -74,7 +74,7 @@ def _load_and_host(launch: Launch, lifeline: socket.socket) -> int:
         return 1
     listeners = {node.name: open_listener() for node in launch.deployment.nodes}
     addresses = {name: listener.getsockname() for name, listener in listeners.items()}
-    site = Site(stages, launch.deployment, addresses, launch.secret)
+    site = Site(stages, launch.deployment, addresses, launch.secret, launch.state)
 
     def become_host(node: Node) -> int:
         own = listeners.pop(node.name)

@@ -17,6 +17,10 @@ class OperatorStatus:
 
     records_in: int
     records_out: int
+    errors: int
+    """Records that it failed on, and that `on_error` skipped or sent to a sink."""
+    late: int
+    """Records that came after their windows had closed."""
     rate: float
     """Records in per second, over the last second."""
     backlog: int
@@ -41,6 +45,11 @@ class RunStatus:
     operators: Mapping[str, OperatorStatus]
     stopped: bool
     """The sources were told to stop before their input ended."""
+    snapshots: int
+    crashes: tuple[str, ...]
+    """What died, each time that the run recovered. Records replayed then are counted again."""
+    uses_stdout: bool = field(repr=False)
+    """A sink writes to standard output, so nothing else should."""
     plan: Plan | None = field(repr=False)
 
 
@@ -52,8 +61,8 @@ class Progress:
         self._seen: Counter[str] = Counter()
         self._peak = Counter(first_replicas)
         self._deletions: Counter[str] = Counter()
-        self._finished_in: Counter[str] = Counter()
-        self._finished_out: Counter[str] = Counter()
+        self._finished = {step.name: [0] * 4 for stage in stages.values() for step in stage.steps}
+        self.snapshots = 0
         self._history: deque[tuple[float, dict[str, int]]] = deque([(0.0, {})])
 
     def note(self, report: Report) -> None:
@@ -63,11 +72,22 @@ class Progress:
         working[report.replica.id] = report
         self._peak[operator] = max(self._peak[operator], len(working))
         if report.last:
-            del working[report.replica.id]
             self._deletions[operator] += report.retired
-            for step, (records_in, records_out) in report.counts.items():
-                self._finished_in[step] += records_in
-                self._finished_out[step] += records_out
+            self._close(working.pop(report.replica.id))
+
+    def note_snapshot(self) -> None:
+        self.snapshots += 1
+
+    def start_over(self) -> None:
+        """All replicas are gone, and the first ones will start again."""
+        for operator, working in self._working.items():
+            self._seen[operator] = max(0, self._seen[operator] - self._first_replicas[operator])
+            while working:
+                self._close(working.popitem()[1])
+
+    def _close(self, report: Report) -> None:
+        for step, counts in report.counts.items():
+            self._finished[step] = [*map(sum, zip(self._finished[step], counts, strict=True))]
 
     def operators(self, seconds: float) -> dict[str, OperatorStatus]:
         while len(self._history) > 1 and self._history[1][0] <= seconds - _RATE_SECONDS:
@@ -83,10 +103,13 @@ class Progress:
         for name, stage in self._stages.items():
             reports = self._working[name].values()
             for step in (step.name for step in stage.steps):
-                records_in = self._finished_in[step] + sum(r.counts[step][0] for r in reports)
+                counts = [self._finished[step], *(report.counts[step] for report in reports)]
+                records_in, records_out, errors, late = map(sum, zip(*counts, strict=True))
                 statuses[step] = OperatorStatus(
                     records_in,
-                    self._finished_out[step] + sum(r.counts[step][1] for r in reports),
+                    records_out,
+                    errors,
+                    late,
                     (records_in - earlier.get(step, 0)) / max(seconds - since, 1e-3),
                     sum(report.backlog for report in reports) if step == name else 0,
                     dict(Counter(report.replica.node for report in reports)),

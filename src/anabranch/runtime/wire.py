@@ -10,9 +10,10 @@ from collections.abc import Iterator
 
 import msgspec
 
-from anabranch.flow.execution import show
+from anabranch.flow.blame import pickled_records
 from anabranch.model.errors import RunError
-from anabranch.replica.events import Batch, Credit, Data
+from anabranch.replica.events import Batch, Credit, Data, Progress, Resume
+from anabranch.replica.key_messages import KeyMessage
 from anabranch.runtime.control import ControlMessage
 from anabranch.scaling.figures import Figures
 from anabranch.scaling.messages import MembershipMessage, Message
@@ -23,7 +24,9 @@ MAX_PAYLOAD_BYTES = 256 * 2**20
 
 _CONTROL, _DATA = 0, 1
 _encoder = msgspec.msgpack.Encoder()
-_decoder = msgspec.msgpack.Decoder(ControlMessage | MembershipMessage | Figures | Credit)
+_decoder = msgspec.msgpack.Decoder(
+    ControlMessage | MembershipMessage | KeyMessage | Figures | Credit | Progress | Resume
+)
 
 
 class UnreadableRecordError(Exception):
@@ -56,7 +59,7 @@ class BatchEncoder:
         start = 0
         while start < len(records):
             part = records[start : start + self._records_per_frame]
-            payload = self._pickle(part)
+            payload = pickled_records(self._operator, part)
             fitting = len(part) * BATCH_BYTES // len(payload)
             self._records_per_frame = max(1, min(fitting, 2 * self._records_per_frame))
             if len(payload) > 4 * BATCH_BYTES and len(part) > 1:
@@ -68,25 +71,3 @@ class BatchEncoder:
                 )
             start += len(part)
             yield HEADER.pack(len(payload), _DATA) + payload
-
-    def _pickle(self, records: Batch) -> bytes:
-        try:
-            return pickle.dumps(records, pickle.HIGHEST_PROTOCOL)
-        except Exception:
-            return self._pickle_by_value(records)
-
-    def _pickle_by_value(self, records: Batch) -> bytes:
-        """For classes that have no importable name, such as those of a notebook."""
-        import cloudpickle
-
-        try:
-            payload: bytes = cloudpickle.dumps(records)
-        except Exception as error:
-            if len(records) > 1:
-                for record in records:
-                    self._pickle([record])
-            raise RunError(
-                f"step {self._operator!r} emitted the record {show(records[0])}, which cannot be "
-                f"sent to another process: {error}. Emit plain data, or fuse the next step."
-            ) from None
-        return payload

@@ -1,84 +1,54 @@
-"""The process of one replica: drives the state machine with real time, sockets and user code."""
+"""The process of one replica: drives the state machine with real time and sockets."""
 
 import socket
 import time
 import traceback
-from dataclasses import dataclass
-from itertools import chain
 from random import Random
 
-from anabranch.flow.execution import Execution, Outputs
-from anabranch.flow.ports import Context
-from anabranch.flow.stages import Stage
+from msgspec.structs import replace
+
 from anabranch.model.errors import AnabranchError, InputError, RunError
 from anabranch.replica.events import (
-    Credit,
-    Data,
-    Done,
+    Alarm,
+    Checkpoint,
     Event,
-    Process,
     Read,
     Received,
+    Snapshot,
     Spawn,
     Spawned,
     Tick,
     Work,
 )
-from anabranch.replica.machine import Replica, Role
+from anabranch.replica.machine import Replica
 from anabranch.runtime import processes
 from anabranch.runtime.channels import Channels, NeighbourLostError
 from anabranch.runtime.control import (
-    Address,
+    BeginSnapshot,
     Commit,
+    Committed,
     Copies,
-    Deployment,
     Drain,
     Failed,
+    Fault,
     Hello,
     Ready,
     Report,
 )
 from anabranch.runtime.hub import Connection, Hub
+from anabranch.runtime.labour import Labour
+from anabranch.runtime.site import Site
 from anabranch.runtime.spawning import Spawning
 from anabranch.runtime.wire import UnreadableRecordError
-from anabranch.scaling.figures import Figures
 from anabranch.scaling.membership import Phase
-from anabranch.scaling.messages import MembershipMessage, Message, Peer, Send, Start
-from anabranch.scaling.route import Route
+from anabranch.scaling.messages import Message, Peer, Send, Start
 
 # Codes that user code is unlikely to exit with, so that the host can tell a crash from an end.
 EXIT_FINISHED, EXIT_FAILED = 86, 87
 
 _REPORT_SECONDS = 0.2
-_IDLE_SOURCE_SECONDS = 0.01
-# A slice is sized by how fast the last one went. If records turn slow, it is cut short.
-_RECORDS_BETWEEN_CLOCKS = 128
-_LONGEST_SLICE_SECONDS = 0.1
-
-
-@dataclass(frozen=True)
-class Site:
-    """What every replica of a run is born knowing."""
-
-    stages: dict[str, Stage]
-    deployment: Deployment
-    hosts: dict[str, Address]
-    secret: bytes
-
-    def role(self, operator: str) -> Role:
-        stage, deployment = self.stages[operator], self.deployment
-        routes = [
-            Route(out.reader.name, out.grouping, by_node=self.stages[out.reader.name].is_local)
-            for out in stage.outlets
-        ]
-        upstream = {sender: outlet.grouping for sender, outlet in stage.inlets}
-        return Role(upstream, routes, deployment.scaling, operator in deployment.copy_nodes)
-
-    def context(self, replica: Peer) -> Context:
-        seats = self.deployment.seats
-        return Context(
-            replica.index, [seat.node for seat in seats if seat.operator == replica.operator]
-        )
+# A source that has been silent for longer is asked less often, which keeps an idle one cheap.
+_QUICKEST_POLL_SECONDS, _SLOWEST_POLL_SECONDS = 0.004, 0.015
 
 
 def work(
@@ -89,28 +59,21 @@ def work(
     hub = Hub(site.secret)
     host = hub.adopt(to_host)
     try:
-        execution = _set_up(site, me, is_copy)
+        labour = Labour(site, me, is_copy, lambda saved: hub.send(host, saved))
         hub.listen(listener)
         try:
-            _Worker(site, me, hub, host, execution).serve()
+            _Worker(site, me, hub, host, labour).serve()
         except UnreadableRecordError as error:
             raise RunError(
                 f"step {me.operator!r} was sent a record that it cannot unpickle: {error}. "
                 "Emit plain data in the step before it."
             ) from None
     except BaseException as error:
-        is_lost = isinstance(error, NeighbourLostError)
-        text = (
-            str(error) if is_lost or isinstance(error, AnabranchError) else traceback.format_exc()
-        )
-        hub.send(
-            host,
-            Failed(
-                text.encode(errors="backslashreplace").decode(),
-                isinstance(error, InputError),
-                is_lost,
-            ),
-        )
+        fault: Fault = "input" if isinstance(error, InputError) else "error"
+        fault = "consequence" if isinstance(error, NeighbourLostError) else fault
+        is_told = isinstance(error, AnabranchError | NeighbourLostError)
+        text = str(error) if is_told else traceback.format_exc()
+        hub.send(host, Failed(text.encode(errors="backslashreplace").decode(), fault))
         if not host.closed:
             to_host.setblocking(True)
             hub.write()
@@ -118,29 +81,16 @@ def work(
     return EXIT_FINISHED
 
 
-def _set_up(site: Site, me: Peer, is_copy: bool) -> Execution:
-    try:
-        return Execution(site.stages[me.operator], site.context(me))
-    except RunError as error:
-        if not is_copy:
-            raise
-        raise RunError(
-            f"{error}\nThis was a copy that {me.operator!r} made of itself under load. If its "
-            "setup can run only once, give the step replicas=1."
-        ) from None
-
-
 class _Worker:
-    def __init__(
-        self, site: Site, me: Peer, hub: Hub, host: Connection, execution: Execution
-    ) -> None:
-        self._site, self._me, self._hub, self._host = site, me, hub, host
-        self._execution = execution
+    def __init__(self, site: Site, me: Peer, hub: Hub, host: Connection, labour: Labour) -> None:
+        self._me, self._hub, self._host, self._labour = me, hub, host, labour
         random = Random()
         self._replica = Replica(me, site.role(me.operator), random.getrandbits(64))
         self._channels = Channels(hub, me)
         self._work: Work | None = None
-        self._source_is_idle = self._retired = self._committed = False
+        self._silent_since: float | None = None
+        self._retired = self._is_alarmed = False
+        self._awaits_commit = labour.ends.has_connectors
         self._next_tick = self._next_report = 0.0
         self._accounted = self._busy_clock()
         self._reported: Report | None = None
@@ -160,17 +110,18 @@ class _Worker:
             self._hub.write()
 
     @property
-    def _awaits_commit(self) -> bool:
-        return self._execution.has_sinks and not self._committed
-
-    @property
     def _due(self) -> int:
-        return self._execution.reader.backlog if self._execution.reader else 0
+        reader = self._labour.ends.reader
+        return reader.backlog if reader and self._awaits_commit else 0
 
     def _patience(self) -> float:
         if not self._work:
-            return min(_REPORT_SECONDS, self._replica.tick_seconds / 4)
-        return _IDLE_SOURCE_SECONDS if self._source_is_idle else 0
+            patience = min(_REPORT_SECONDS, self._replica.tick_seconds / 2)
+            return patience if self._is_alarmed else max(0, min(patience, self._labour.alarm_in))
+        if self._silent_since is None:
+            return 0
+        silence = time.monotonic() - self._silent_since
+        return min(_QUICKEST_POLL_SECONDS + silence / 20, _SLOWEST_POLL_SECONDS)
 
     def _receive(self, connection: Connection, message: Message | None) -> None:
         match message:
@@ -180,21 +131,32 @@ class _Worker:
                 self._channels.ended(connection, self._replica.membership.knows)
             case Hello(sender):
                 self._channels.senders[connection] = sender
+            case _ if connection in self._channels.senders:
+                self._handle(Received(self._channels.senders[connection], message))
             case Copies(copies):
                 is_wanted = self._replica.phase is Phase.SPAWNING
                 if is_wanted and (found := self._spawning.receive(copies)) is not None:
                     self._handle(Spawned(found))
-            case Drain():
-                if self._execution.reader:
-                    self._execution.reader.stop()
-            case Commit():
-                self._execution.commit()
-                self._committed = True
-            case Start() if connection is self._host:
+            case Start():
                 self._handle(Received(self._me, message))
-            case _:
-                assert isinstance(message, Data | Credit | Figures | MembershipMessage)
-                self._handle(Received(self._channels.senders[connection], message))
+            case Drain():
+                self._labour.ends.stop()
+            case BeginSnapshot(epoch, is_last) if self._labour.ends.reader:
+                self._handle(Checkpoint(epoch, is_last))
+            case Commit(epoch, is_last):
+                self._commit(epoch, is_last)
+
+    def _commit(self, epoch: int, is_last: bool) -> None:
+        self._labour.ends.commit(epoch)
+        if is_last:
+            self._labour.ends.close()
+            processes.flush_files()
+            self._hub.send(self._host, Committed(self._me.id))
+            self._hub.write()
+            # After a suspension the others just end, and nothing here may happen any more.
+            while not self._host.closed:
+                self._hub.poll(None)
+            raise SystemExit
 
     def _handle(self, event: Event) -> None:
         before = self._replica.phase
@@ -202,6 +164,8 @@ class _Worker:
         after = self._replica.phase
         self._retired |= after is Phase.CLOSING
         if after is not before and (before is Phase.WAITING or before is Phase.DRAINING):
+            if before is Phase.DRAINING:
+                processes.flush_files()  # The run may end as soon as this one is known to have.
             # Before the effects, so that a sibling's copy is never counted ahead of this leaving.
             self._report(last=before is Phase.DRAINING)
             self._hub.write()
@@ -214,43 +178,26 @@ class _Worker:
                 self._work = effect
 
     def _perform(self, work: Work) -> None:
-        outputs: Outputs = []
-        count, exhausted = 0, False
-        if isinstance(work, Read):
-            records = self._execution.read(work.limit)
-            self._source_is_idle, exhausted = records == [], records is None
-            if self._source_is_idle:
-                return
-            if records:
-                count, outputs = len(records), self._execution.process(records)
-        elif isinstance(work, Process):
-            count, outputs = self._process(list(chain.from_iterable(work.batches)))
-        else:
-            outputs = self._execution.finish()
-        self._work = None
+        if type(work) is Snapshot:
+            self._report(last=False)
+        done = self._labour.perform(work, self._replica.awaits_snapshot)
+        now = time.monotonic()
+        is_silent = type(work) is Read and not (done and (done.records_in or done.exhausted))
+        self._silent_since = (self._silent_since or now) if is_silent else None
         # Encoding, decoding and sending count as work too: a copy would share them.
         accounted, self._accounted = self._accounted, self._busy_clock()
-        busy = self._accounted - accounted
-        self._handle(Done(time.monotonic(), busy, count, outputs, exhausted))
-
-    def _process(self, records: list[object]) -> tuple[int, Outputs]:
-        deadline = time.monotonic() + _LONGEST_SLICE_SECONDS
-        done = _RECORDS_BETWEEN_CLOCKS
-        outputs = [(list(out), groups) for out, groups in self._execution.process(records[:done])]
-        while done < len(records) and time.monotonic() < deadline:
-            part = self._execution.process(records[done : done + _RECORDS_BETWEEN_CLOCKS])
-            done += _RECORDS_BETWEEN_CLOCKS
-            for (out, groups), (more, more_groups) in zip(outputs, part, strict=True):
-                out += more
-                if groups is not None:
-                    groups += more_groups or ()
-        return min(done, len(records)), outputs
+        if done:
+            self._work, self._is_alarmed = None, False
+            self._handle(replace(done, now=now, busy_seconds=self._accounted - accounted))
 
     def _busy_clock(self) -> float:
         return time.monotonic() - self._hub.idle_seconds
 
     def _keep_time(self) -> None:
         now = time.monotonic()
+        if not self._is_alarmed and self._labour.alarm_in <= 0:
+            self._is_alarmed = True
+            self._handle(Alarm())
         if now >= self._next_tick:
             self._next_tick = now + self._replica.tick_seconds
             self._handle(Tick(now, self._due))
@@ -263,7 +210,7 @@ class _Worker:
             return
         report = Report(
             self._me,
-            {name: list(counts) for name, counts in self._execution.counts.items()},
+            self._labour.execution.counts,
             self._replica.inbox.backlog + self._due,
             dict(self._replica.notes),
             self._retired,

@@ -10,6 +10,7 @@ from anabranch.scaling.messages import Peer
 
 _UNHEARD = Status()
 _HOT = 1.5
+_HOT_KEY = "a hot key overloads its replica, and more replicas would not help"
 
 
 class Census:
@@ -20,6 +21,7 @@ class Census:
         statuses: Mapping[int, Status],
         stuck: Sequence[Peer],
         shares: Mapping[int, float] | None,
+        hottest: float,
         crowding: Crowding,
     ) -> None:
         """`shares` are those of a rigid route, where the fullest replica limits them all."""
@@ -32,7 +34,7 @@ class Census:
         self._capacities = {
             peer.id: self._statuses[peer.id].capacity or typical
             for peer in members
-            if not stuck or peer not in stuck
+            if (not stuck or peer not in stuck) and not self._statuses[peer.id].is_leaving
         }
         self.rooms = {id: self._statuses[id].room for id in self._capacities}
         working = [self._statuses[id] for id in self._capacities]
@@ -41,7 +43,8 @@ class Census:
         self.herald = next((self._statuses[peer.id] for peer in members if peer.herald), _UNHEARD)
         self.is_short = False
         """It would grow if it could."""
-        bound, self.cause = math.inf, ""
+        hot = max(measured) / hottest if measured and hottest else math.inf
+        bound, self.cause = hot, _HOT_KEY
         if stuck and (shares is not None or not working):
             bound = 0.0
         elif typical and (cause := self._why_it_cannot_grow(working, crowding)):
@@ -49,7 +52,7 @@ class Census:
             if shares:
                 bound = self._fullest(shares)
         size = len(working) + starting
-        self.pool = Pool(size, capacity, starting, crowding.most, bound, self.herald.onward)
+        self.pool = Pool(size, capacity, starting, crowding.most, bound, self.herald.onward, hot)
 
     @property
     def stuck_note(self) -> str:
@@ -92,13 +95,13 @@ class Census:
 
     def _fullest(self, shares: Mapping[int, float]) -> float:
         """The pool's input at which its first replica is full."""
-        loaded = [peer for peer in self._members if shares.get(peer.id)]
+        loaded = [peer for peer in self._members if shares.get(peer.id) and peer.id in self.rooms]
         if not loaded:
             return math.inf
         fullest = min(loaded, key=lambda peer: self._capacities[peer.id] / shares[peer.id])
         total = sum(shares[peer.id] for peer in loaded)
         if shares[fullest.id] > _HOT * total / len(self._members):
-            self.cause = f"a hot key overloads {_named(fullest)}, and more replicas would not help"
+            self.cause = _HOT_KEY
         return self._capacities[fullest.id] * total / shares[fullest.id]
 
 

@@ -54,6 +54,8 @@ class Pool(Struct, frozen=True, array_like=True):
     """The most that it can take, if it cannot grow."""
     onward: float
     """The most that the operators after it can take."""
+    hot: float
+    """The input at which its busiest key group alone fills a replica."""
 
 
 class Rank(Struct, frozen=True, array_like=True):
@@ -85,6 +87,7 @@ class Status(Message, frozen=True):
     starting: int = 0
     refused: bool = False
     """The hosts had no slot for a copy that it still wants."""
+    is_leaving: bool = False
     onward: float = math.inf
     bottleneck: str = ""
     """The operator that sets `onward`."""
@@ -115,8 +118,12 @@ class Gauges(Protocol):
 
     def has_credit(self, reader: Peer) -> bool: ...
 
-    def shares(self, route: int) -> Mapping[int, float]:
-        """On a rigid route, the part of the records that each reader has had of late."""
+    @property
+    def is_shedding(self) -> bool:
+        """It is handing its key groups over, in order to leave."""
+
+    def shares(self, route: int) -> tuple[Mapping[int, float], float]:
+        """Each reader's part of a rigid route's records, and that of the busiest key group."""
 
 
 def differ(old: float, new: float, tolerance: float) -> bool:

@@ -146,8 +146,10 @@ class Herald:
         for _, peer in sorted(successors.items()):
             if peer.operator == name and (route.grouping != "local" or peer.node == self._me.node):
                 by_node[peer.node if route.by_node else ""].append(peer)
-        shares = gauges.shares(indices[0]) if route.is_rigid else None
-        censuses = [self._census(name, node, peers, shares) for node, peers in by_node.items()]
+        shares, hottest = gauges.shares(indices[0]) if route.is_rigid else (None, 0.0)
+        censuses = [
+            self._census(name, node, peers, shares, hottest) for node, peers in by_node.items()
+        ]
         weights = [
             sum(shares.get(peer.id, 0) for peer in peers) if shares else census.pool.capacity
             for census, peers in zip(censuses, by_node.values(), strict=True)
@@ -172,7 +174,12 @@ class Herald:
         )
 
     def _census(
-        self, name: str, node: str, members: list[Peer], shares: Mapping[int, float] | None
+        self,
+        name: str,
+        node: str,
+        members: list[Peer],
+        shares: Mapping[int, float] | None,
+        hottest: float,
     ) -> Census:
         crowding = self._crowding.setdefault((name, node), Crowding(self._scaling.period_seconds))
         unheard = Status()
@@ -184,7 +191,7 @@ class Herald:
             if peer.id in self._asked_at
             and self._now - self._asked_at[peer.id] > self._patience(capacities[peer.id])
         ]
-        return Census((name, node), members, self._statuses, stuck, shares, crowding)
+        return Census((name, node), members, self._statuses, stuck, shares, hottest, crowding)
 
     def _patience(self, capacity: float) -> float:
         """A replica answers between records, and one record may take long."""
@@ -199,7 +206,7 @@ class Herald:
         if census.stuck_note:
             return census.stuck_note
         if pool.onward < min(pool.bound, offered):
-            can_grow = pool.bound == math.inf
+            can_grow = pool.bound == pool.hot
             return (
                 f"it grows no further, as {census.herald.bottleneck!r} can take no more" * can_grow
             )
@@ -208,6 +215,8 @@ class Herald:
 
 
 def _is_news(old_demand: Demand, old: Census, demand: Demand, new: Census) -> bool:
+    # The busiest key group changes all the time, and matters only if the load comes near it.
+    reach = 2 * max(demand.urgent, new.pool.capacity)
     return (
         old.rooms != new.rooms
         or old_demand.is_unpaced != demand.is_unpaced
@@ -219,7 +228,7 @@ def _is_news(old_demand: Demand, old: Census, demand: Demand, new: Census) -> bo
                 (old_demand.urgent, demand.urgent),
                 (old_demand.keep, demand.keep),
                 (old.pool.capacity, new.pool.capacity),
-                (old.pool.bound, new.pool.bound),
+                (min(old.pool.bound, reach), min(new.pool.bound, reach)),
                 (old.pool.onward, new.pool.onward),
             )
         )

@@ -26,7 +26,7 @@ _NEWS, _CHANGE = 0.05, 0.25
 def own_part(scaling: Scaling, demand: Demand, outlook: Outlook) -> int:
     """How many copies the replica of this rank should make, or -1 if it should leave."""
     pool, rank = outlook.pool, outlook.rank
-    demand = demand.within(pool.onward)
+    demand = demand.within(min(pool.onward, pool.hot))
     if rank.leavers_ahead < pool.size - pool.most and not pool.starting:
         return -1
     level = max(demand.rate, demand.keep)
@@ -159,7 +159,8 @@ class Lookahead:
         membership = self._membership
         permits = UNLIMITED if membership.permits is None else membership.permits
         is_free = scales and (membership.phase is Phase.ACTIVE or self._refused)
-        status = Status(gauges.capacity, permits * is_free, self._starting, self._refused)
+        room = permits * (is_free and not gauges.is_shedding)
+        status = Status(gauges.capacity, room, self._starting, self._refused, gauges.is_shedding)
         if self.herald:
             onward, bottleneck = self.herald.onward
             status = replace(status, onward=onward, bottleneck=bottleneck)
@@ -212,6 +213,7 @@ def _is_news(old: Status | None, new: Status) -> bool:
     return (
         old is None
         or (old.room, old.starting, old.refused) != (new.room, new.starting, new.refused)
+        or old.is_leaving != new.is_leaving
         or differ(old.capacity, new.capacity, _NEWS)
         or differ(old.onward, new.onward, _NEWS)
         or differ(old.share, new.share, _NEWS)

@@ -48,6 +48,8 @@ class Start(Message, frozen=True):
     neighbours: tuple[Peer, ...]
     permits: int | None = None
     """How many copies it may make; None for no limit."""
+    groups: bytes = b""
+    """The key groups of a first replica. A copy starts with none."""
 
 
 class Permits(Message, frozen=True):

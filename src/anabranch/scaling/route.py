@@ -1,5 +1,6 @@
 """A stream as its sender sees it."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from anabranch.model.pipeline import Grouping
@@ -18,3 +19,8 @@ class Route:
     def is_rigid(self) -> bool:
         """Whether a record must wait for one particular replica."""
         return self.even or self.grouping in ("key", "broadcast")
+
+
+def upstream_of(inputs: Iterable[tuple[str, Grouping]]) -> dict[str, Grouping]:
+    """Each sender's grouping. Of several streams from one sender, a keyed one counts."""
+    return dict(sorted(inputs, key=lambda stream: stream[1] == "key"))

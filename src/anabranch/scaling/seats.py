@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from anabranch.scaling.messages import Peer
+from anabranch.model.keyed import first_groups
+from anabranch.scaling.messages import Peer, Start
 
 HOSTS_TO_ASK = 16
 """For a slot, before a replica gives up on a copy."""
@@ -17,6 +18,11 @@ class Seat:
     keeper: bool = False
     herald: bool = False
     permits: int | None = None
+    groups: bytes = b""
+    """Its key groups, should the operator be keyed."""
+
+    def start(self, neighbours: tuple[Peer, ...]) -> Start:
+        return Start(neighbours, self.permits, self.groups)
 
     def peer(self, id: int, address: tuple[str, int] = ("", 0)) -> Peer:
         return Peer(id, self.operator, self.node, self.keeper, self.index, address, self.herald)
@@ -45,6 +51,7 @@ def first_seats(
             index in keepers,
             index in heralds,
             None if most is None else len(range(index, most - len(places), len(places))),
+            first_groups(index, len(places)),
         )
         for index, node in enumerate(places)
     ]

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 
 from anabranch.model.key_groups import KEY_GROUPS
-from anabranch.replica.events import Batch, Done, Event, KeyGroups
+from anabranch.model.keyed import Keyed
+from anabranch.replica.events import Batch, Done, Event
 from anabranch.replica.lanes import GOLDEN_RATIO
 from anabranch.replica.machine import Replica
 from anabranch.scaling.messages import Peer
@@ -50,19 +51,20 @@ class Actor:
         self.busy_seconds += seconds
         self.busy_until = now + seconds
         bits_each = bits_out / records_out if records_out else 0.0
-        outputs: list[tuple[Batch, KeyGroups]] = []
+        outputs: list[Batch] = []
         for index, route in enumerate(self.part.role.routes):
             owed = self._owed[index] + records_out * self.part.fractions[index]
             count = int(owed)
             self._owed[index] = owed - count
             if not count:
-                outputs.append(((), None))
+                outputs.append(())
             elif route.grouping == "broadcast":
-                readers = self._readers(route.reader)
-                outputs.append((ledger.issue(count, born, bits_each, readers), None))
+                outputs.append(ledger.issue(count, born, bits_each, self._readers(route.reader)))
+            elif route.grouping == "key":
+                batch = ledger.issue(count, born, bits_each)
+                outputs.append(Keyed(batch, batch, bytes([self._key_group()]) * count))
             else:
-                group = self._key_group() if route.grouping == "key" else None
-                outputs.append((ledger.issue(count, born, bits_each), group))
+                outputs.append(ledger.issue(count, born, bits_each))
         return Done(self.busy_until, seconds, records, outputs)
 
     def _readers(self, operator: str) -> Sequence[int]:

@@ -122,10 +122,8 @@ def _warn_of_fixed_sizes(pipeline: Pipeline) -> None:
         least, most = size_range(operator)
         if least < most and not operator.capacity:
             warnings.warn(f"{name!r} has no capacity, so it never needs to grow.", stacklevel=3)
-        elif least < most and not can_scale(operator):
-            message = (
-                f"{name!r} reads by key or broadcast, so it keeps the size that the peak needs."
-            )
+        elif least < most and not can_scale(pipeline, name):
+            message = f"{name!r} cannot scale with its groupings, and is sized for the peak."
             warnings.warn(message, stacklevel=3)
 
 

@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from anabranch.model.key_groups import MOST_OWNERS
 from anabranch.model.loads import Placement, replica_counts
 from anabranch.model.network import Network
 from anabranch.model.pipeline import Grouping, Operator, Pipeline
@@ -12,7 +13,7 @@ from anabranch.model.trace import Trace
 from anabranch.replica.limits import Limits
 from anabranch.replica.machine import Role
 from anabranch.scaling.policy import Scaling
-from anabranch.scaling.route import Route
+from anabranch.scaling.route import Route, upstream_of
 from anabranch.scaling.seats import Seat, first_seats
 from anabranch.simulation.costs import Need, needs_of
 from anabranch.simulation.links import Links
@@ -39,12 +40,26 @@ class Part:
 
 
 def size_range(operator: Operator) -> tuple[int, int]:
-    return operator.replicas or (1, 1)
+    least, most = operator.replicas or (1, 1)
+    if any(stream.grouping == "key" for stream in operator.inputs):
+        return min(least, MOST_OWNERS), min(most, MOST_OWNERS)
+    return least, most
 
 
-def can_scale(operator: Operator) -> bool:
+def can_scale(pipeline: Pipeline, name: str) -> bool:
+    operator = pipeline.operators[name]
     least, most = size_range(operator)
-    return least < most and all(i.grouping in ("shuffle", "local") for i in operator.inputs)
+    groupings = {stream.grouping for stream in operator.inputs}
+    is_tied = "broadcast" in groupings or ("key" in groupings and is_local(pipeline, name))
+    return least < most and not is_tied
+
+
+def is_local(pipeline: Pipeline, name: str) -> bool:
+    return any(
+        stream.grouping == "local" and name in (reader.name, stream.sender)
+        for reader in pipeline.operators.values()
+        for stream in reader.inputs
+    )
 
 
 def peak_needs(pipeline: Pipeline, traces: Mapping[str, Trace]) -> dict[str, Need]:
@@ -61,7 +76,7 @@ def starting_sizes(
     peak = peak_needs(pipeline, traces)
     sizes = {}
     for name, operator in pipeline.operators.items():
-        need = (first if can_scale(operator) else peak)[name]
+        need = (first if can_scale(pipeline, name) else peak)[name]
         wanted = math.ceil(need.replicas / target_load - 1e-9)
         sizes[name] = min(max(least[name], wanted), size_range(operator)[1])
     return sizes
@@ -97,18 +112,22 @@ class Casting:
         readers: dict[str, list[tuple[Route, float]]] = {name: [] for name in pipeline.operators}
         for name, operator in pipeline.operators.items():
             for stream in operator.inputs:
-                even = network is not None and not can_scale(operator)
-                route = Route(name, stream.grouping, even, self._is_local(name))
+                even = network is not None and not can_scale(pipeline, name)
+                route = Route(name, stream.grouping, even, is_local(pipeline, name))
                 readers[stream.sender].append((route, stream.fraction))
         slices = self._slices()
         allowed = allowances(pipeline, network) if network else {}
         parts = {}
         for name, operator in pipeline.operators.items():
-            upstream: dict[str, Grouping] = {i.sender: i.grouping for i in operator.inputs}
-            outlets, trace, scales = list(readers[name]), self.traces.get(name), can_scale(operator)
+            upstream = upstream_of((i.sender, i.grouping) for i in operator.inputs)
+            outlets, trace, scales = (
+                list(readers[name]),
+                self.traces.get(name),
+                can_scale(pipeline, name),
+            )
             places = [node for node, count in self.placement[name].items() for _ in range(count)]
             if scales and trace:
-                route = Route(name, "shuffle", by_node=self._is_local(name))
+                route = Route(name, "shuffle", by_node=is_local(pipeline, name))
                 feeder = self._outside(_FEEDER.format(name), {}, [route], slices[name], trace)
                 parts[feeder.operator.name] = feeder
                 upstream, trace = {feeder.operator.name: "shuffle"}, None
@@ -121,11 +140,11 @@ class Casting:
                 slice = min([slice, *(slices[route.reader] for route, _ in outlets)])
             sizes = size_range(operator) if scales else (len(places), len(places))
             limits = self._limits(slice, self._round_trip(operator))
-            is_free = scales and network and not self._is_local(name)
+            is_free = scales and network and not is_local(pipeline, name)
             parts[name] = Part(
                 operator,
                 Role(upstream, [route for route, _ in outlets], self.scaling, scales, limits),
-                first_seats(name, places, sizes, not upstream, self._is_local(name)),
+                first_seats(name, places, sizes, not upstream, is_local(pipeline, name)),
                 [fraction for _, fraction in outlets],
                 [node for node, room in allowed[name].room.items() if room] if is_free else [],
                 trace,
@@ -144,13 +163,6 @@ class Casting:
         role = Role(upstream, routes, self.scaling, False, self._limits(slice, 0.0))
         seats = first_seats(name, [""], (1, 1), not upstream, False)
         return Part(Operator(name), role, seats, [1.0] * len(routes), [], trace, is_outside=True)
-
-    def _is_local(self, name: str) -> bool:
-        return any(
-            stream.grouping == "local" and name in (reader.name, stream.sender)
-            for reader in self.pipeline.operators.values()
-            for stream in reader.inputs
-        )
 
     def _slices(self) -> dict[str, int]:
         """A batch's worth of work, or twice a replica's share of the peak input if that is less."""

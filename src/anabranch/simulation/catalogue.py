@@ -44,7 +44,7 @@ def _what_matters(item: object) -> object:
 
 def _frozen(value: Any) -> Hashable:
     """All of an object's state, whatever fields it may gain, in a form that can be compared."""
-    if value is None or isinstance(value, int | float | str | Enum | Peer | frozenset):
+    if value is None or isinstance(value, int | float | str | bytes | Enum | Peer | frozenset):
         return value
     if isinstance(value, Role):  # It never changes.
         return None

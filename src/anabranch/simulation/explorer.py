@@ -8,8 +8,9 @@ from functools import cache
 
 from anabranch.replica.machine import Replica
 from anabranch.scaling.messages import Peer
-from anabranch.simulation.rig import Rig, ViolationError
+from anabranch.simulation.rig import Rig
 from anabranch.simulation.situations import UNBORN, FailedMoveError, Move, Situations, Step
+from anabranch.simulation.stamping import ViolationError
 
 _State = tuple[int, ...]
 """Each replica's situation by id, and then a bit for each action that is not yet taken."""
@@ -19,7 +20,8 @@ _State = tuple[int, ...]
 class Scenario:
     rig: Rig
     actions: tuple[str, ...]
-    """`+a` duplicates and `-a` deletes some replica of `a`, at any moment or never."""
+    """`+a` duplicates and `-a` deletes some replica of `a`, and `#in` begins a snapshot at the
+    source `in`: each at any moment, or never."""
     spares: tuple[str, ...] | None = None
     """The operators of the first replicas that are no keepers; by default, as deletions need."""
 
@@ -29,8 +31,12 @@ class Scenario:
             for name in self.rig.graph
             for _ in range(self.actions.count(f"-{name}") - self.actions.count(f"+{name}"))
         ]
+        keepers = len(self.rig.graph)
         names = [*self.rig.graph, *(needed if self.spares is None else self.spares)]
-        return [Peer(id, name, keeper=id < len(self.rig.graph)) for id, name in enumerate(names)]
+        return [
+            Peer(id, name, keeper=id < keepers, herald=id < keepers)
+            for id, name in enumerate(names)
+        ]
 
 
 @dataclass(frozen=True)
@@ -138,15 +144,13 @@ class _Explorer:
     def _check_settled(self, settled: _State) -> None:
         born = [self._situations.all[situation] for situation in settled if situation != UNBORN]
         if not any(situation.lanes for situation in born):
-            delivered = [record for situation in born for record in situation.delivered]
-            self._rig.check_ended(self._by_peer(settled), delivered)
+            memories = {self._peers[situation.id]: situation.memory for situation in born}
+            self._rig.check_ended(self._by_peer(settled), memories)
         elif self._input_is_open(settled):
             self._rig.check_at_rest(self._by_peer(settled))
 
     def _input_is_open(self, state: _State) -> bool:
-        return all(
-            self._situations.all[state[id]].read <= self._rig.records for id in self._sources
-        )
+        return not any(self._situations.all[state[id]].memory.has_ended for id in self._sources)
 
     def _by_peer(self, situations: _State) -> dict[Peer, Replica]:
         return {

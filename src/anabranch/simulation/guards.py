@@ -3,6 +3,10 @@
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 
+from anabranch.replica.custody import Custody, Stage
+from anabranch.replica.events import Export, Import, Progress
+from anabranch.replica.frontier import Frontier
+from anabranch.replica.outbox import Outbox
 from anabranch.scaling.membership import Membership, Phase
 from anabranch.scaling.messages import Ack, Join, Leave, MembershipMessage, Peer, Send
 from anabranch.simulation.explorer import Scenario
@@ -86,19 +90,72 @@ class _GrantsCreditWhileLeaving(Membership):
         return True
 
 
+class _HandsOverAtOnce(Custody):
+    def _once_answered(self) -> None:
+        super()._once_answered()
+        self.stage = Stage.SENDING if self.stage is Stage.DRAINING else self.stage
+
+
+class _DoesNotFlush(Custody):
+    def flush(self) -> list[Send]:
+        self.stage = Stage.EXPORTING
+        return []
+
+
+class _LeavesUncleared(Custody):
+    def shed(self) -> list[Send]:
+        sends = super().shed()
+        self._uncleared.clear()
+        return sends
+
+
+class _TakesLaterStateEarly(Custody):
+    def next_work(self, epoch: int) -> Export | Import | None:
+        return super().next_work(max([epoch, *(handover.epoch for handover in self._arrivals)]))
+
+
+class _OmitsStateInTransit(Custody):
+    def next_work(self, epoch: int) -> Export | Import | None:
+        work = super().next_work(epoch)
+        return Import(work.groups, work.state, None) if isinstance(work, Import) else work
+
+
+class _SendsOnAtOnce(Outbox):
+    def announce(self, progress: Progress) -> list[Send]:
+        sends = super().announce(progress)
+        return sends + [more for send in sends for more in self.resume(send.to, progress.epoch)]
+
+
+class _OverlooksNewSenders(Frontier):
+    def add(self, sender: int) -> None:
+        if not self._senders:
+            super().add(sender)
+
+    def note(self, sender: int, progress: Progress | None) -> None:
+        super().add(sender)
+        super().note(sender, progress)
+
+
 @dataclass(frozen=True)
 class Guard:
     rule: str
-    flaw: type[Membership]
+    flaw: type
+    """A subclass, to stand in for its base."""
     scenario: Scenario
     """Sound with the guard, and failing without."""
 
     def taken_out(self) -> Scenario:
-        return replace(self.scenario, rig=replace(self.scenario.rig, membership_class=self.flaw))
+        return replace(
+            self.scenario, rig=replace(self.scenario.rig, flaws={self.flaw.__bases__[0]: self.flaw})
+        )
 
 
 def _on_two(*actions: str, records: int = 0, most: int | None = None) -> Scenario:
     return Scenario(Rig(chain("a", "b"), records, most), actions)
+
+
+def _on_one(name: str, *actions: str, records: int = 1, is_timed: bool = False) -> Scenario:
+    return Scenario(Rig(chain(name), records, is_timed=is_timed), actions)
 
 
 GUARDS = (
@@ -126,4 +183,29 @@ GUARDS = (
         "a leaver grants no more credit", _GrantsCreditWhileLeaving, _on_two("-a", "-b", records=2)
     ),
     Guard("a leaver's permits return", _KeepsItsPermits, _on_two("-a", most=3)),
+    Guard(
+        "state moves only behind the last record for it",
+        _HandsOverAtOnce,
+        _on_one("K", "-K", records=4),
+    ),
+    Guard("the old owner's output arrives first", _DoesNotFlush, _on_one("K", "-K", records=2)),
+    Guard(
+        "an heir stays until it is cleared", _LeavesUncleared, _on_one("K", "+K", "-K", records=0)
+    ),
+    Guard(
+        "state from after a snapshot waits for it", _TakesLaterStateEarly, _on_one("K", "-K", "#in")
+    ),
+    Guard(
+        "state in transit is added to the snapshot", _OmitsStateInTransit, _on_one("K", "-K", "#in")
+    ),
+    Guard(
+        "a reader gets nothing past a snapshot that it has not taken",
+        _SendsOnAtOnce,
+        _on_one("a", "-a", "#in", records=2),
+    ),
+    Guard(
+        "a new predecessor holds markers back",
+        _OverlooksNewSenders,
+        _on_one("a", "+a", records=2, is_timed=True),
+    ),
 )

@@ -2,24 +2,33 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from anabranch.model.key_groups import KEY_GROUPS
+from anabranch.model.keyed import Keyed, first_groups
 from anabranch.model.pipeline import Grouping
-from anabranch.replica.events import Done, Process, Read, Work
+from anabranch.replica.events import Batch, Done, Process, Read, Work
 from anabranch.replica.limits import Limits
 from anabranch.replica.machine import Replica, Role
-from anabranch.scaling.membership import Membership, Phase
+from anabranch.scaling.membership import Phase
 from anabranch.scaling.messages import Peer, Start
 from anabranch.scaling.policy import Scaling
 from anabranch.scaling.route import Route
+from anabranch.simulation.stamping import (
+    FINAL,
+    Memory,
+    Record,
+    SavedPart,
+    ViolationError,
+    do_chore,
+    group_of,
+    take,
+)
 
 Graph = Mapping[str, tuple[str, ...]]
-"""Each operator's readers."""
-Record = tuple[int | str, ...]
-"""A number, and the operators that it has passed."""
+"""Each operator's readers. One whose name is in capitals reads by key, and keeps state."""
 
 SUPERVISOR = Peer(-1, "supervisor")
-_ONE_CREDIT = Limits(largest_slice=1, least_records=1, most_records=1)
 
 
 def chain(*middle: str) -> Graph:
@@ -29,10 +38,14 @@ def chain(*middle: str) -> Graph:
 
 DIAMOND: Graph = {"in": ("a",), "a": ("b", "c"), "b": ("d",), "c": ("d",), "d": ("out",), "out": ()}
 MERGE: Graph = {"in": ("a",), "in2": ("b",), "a": ("b",), "b": ("out",), "out": ()}
-
-
-class ViolationError(Exception):
-    """An invariant does not hold."""
+KEYED_MERGE: Graph = {
+    "in": ("a",),
+    "in2": ("K",),
+    "a": ("K",),
+    "K": ("b",),
+    "b": ("out",),
+    "out": (),
+}
 
 
 @dataclass(frozen=True)
@@ -42,45 +55,66 @@ class Rig:
     """From each source."""
     most: int | None = None
     """The most replicas of an operator."""
-    membership_class: type[Membership] = Membership
+    is_timed: bool = False
+    """A record's number is its event time, and watermarks follow it."""
+    groups_at_once: int = KEY_GROUPS
+    flaws: Mapping[type, type] = field(default_factory=dict)
     scaling: Scaling | None = None
     """Lets the replicas act by themselves too, on the ticks of a random schedule."""
 
-    def upstream(self, operator: str) -> frozenset[str]:
-        return frozenset(sender for sender, readers in self.graph.items() if operator in readers)
+    def upstream(self, operator: str) -> list[str]:
+        return [sender for sender, readers in self.graph.items() if operator in readers]
 
     def scales(self, operator: str) -> bool:
         return bool(self.graph[operator] and self.upstream(operator))
 
     def new_replica(self, peer: Peer) -> Replica:
-        routes = tuple(Route(reader, "shuffle") for reader in self.graph[peer.operator])
-        upstream: dict[str, Grouping] = dict.fromkeys(self.upstream(peer.operator), "shuffle")
-        role = Role(upstream, routes, self.scaling, self.scales(peer.operator), _ONE_CREDIT)
-        return Replica(peer, role, membership_class=self.membership_class)
+        name = peer.operator
+        role = Role(
+            dict.fromkeys(self.upstream(name), _grouping(name)),
+            tuple(Route(reader, _grouping(reader)) for reader in self.graph[name]),
+            self.scaling,
+            self.scales(name),
+            Limits(0, 1, 1, 1, 1, 1, most_held=1, first_groups_moved=self.groups_at_once),
+            0.0 if self.is_timed and (name.isupper() or not self.graph[name]) else None,
+        )
+        return Replica(peer, role, parts=self.flaws)
 
     def first_start(self, peer: Peer, first: Collection[Peer]) -> Start:
-        siblings = sum(other.operator == peer.operator for other in first)
-        permits = None if self.most is None else (self.most - siblings) * peer.keeper
-        return Start(tuple(self._neighbours(peer, first)), permits)
+        siblings = [other for other in first if other.operator == peer.operator]
+        permits = None if self.most is None else (self.most - len(siblings)) * peer.keeper
+        groups = first_groups(siblings.index(peer), len(siblings)) * peer.operator.isupper()
+        return Start(tuple(self._neighbours(peer, first)), permits, groups)
 
-    def perform(self, operator: str, work: Work, read: int) -> tuple[Done, tuple[Record, ...]]:
-        """Do work for a replica that has `read` records so far. Also gives what it delivers."""
-        records: list[Record] = []
+    def perform(self, operator: str, work: Work, memory: Memory) -> tuple[Done, Memory]:
+        records: list[Record]
         if isinstance(work, Read):
-            records = [(number,) for number in range(read, min(read + work.limit, self.records))]
+            records = [(n,) for n in range(len(memory.records), self.records)[: work.limit]]
         elif isinstance(work, Process):
-            records = [record for batch in work.batches for record in batch]
+            records = take(work, memory)
+        else:
+            return do_chore(work, memory)
         stamped = tuple((*record, operator) for record in records)
-        outputs = ((stamped, None),) * len(self.graph[operator])
-        exhausted = isinstance(work, Read) and not records
-        return Done(0.0, 0.0, len(records), outputs, exhausted), () if outputs else stamped
+        if not self.scales(operator) or operator.isupper():
+            kept = memory.records + stamped
+            is_sink = not self.graph[operator]
+            memory = memory._replace(
+                records=kept if is_sink and self._keeps_order else tuple(sorted(kept))
+            )
+        keyed = Keyed(stamped, stamped, bytes(map(group_of, stamped)))
+        outputs: list[Batch] = [
+            keyed if name.isupper() else stamped for name in self.graph[operator]
+        ]
+        if isinstance(work, Process):
+            return Done(0, 0, len(records), outputs), memory
+        time = (len(memory.records) - 1.0, False) if self.is_timed and records else None
+        done = Done(0, 0, len(records), outputs, not records, time)
+        return done, memory._replace(has_ended=not records)
 
     def check_sizes(self, replicas: Mapping[Peer, Replica], input_is_open: bool) -> None:
         """At any time. While input may still come, every operator has a replica that takes it."""
         if input_is_open:
-            present = {
-                peer.operator for peer, one in replicas.items() if standing(one.phase) == "stays"
-            }
+            present = {p.operator for p, one in replicas.items() if standing(one.phase) == "stays"}
             if missing := sorted(self.graph.keys() - present):
                 raise ViolationError(f"{missing[0]} has no replica left")
         if self.most is not None:
@@ -95,9 +129,11 @@ class Rig:
         living = {peer: one for peer, one in replicas.items() if one.phase is not Phase.GONE}
         stock: Counter[str] = Counter()
         for peer, replica in living.items():
-            membership = replica.membership
-            if replica.phase is not Phase.ACTIVE or replica.outbox.waiting:
+            membership, outbox = replica.membership, replica.outbox
+            if replica.phase is not Phase.ACTIVE or outbox.waiting or replica.inbox.backlog:
                 raise ViolationError(f"deadlock: {label(peer)} {replica.phase.value}")
+            if outbox.held or outbox.is_arranging or replica.is_shedding:
+                raise ViolationError(f"deadlock: {label(peer)} waits for key groups to move")
             view = {*membership.predecessors.values(), *membership.successors.values()}
             if wrong := view.symmetric_difference(self._neighbours(peer, living)):
                 about = ", ".join(sorted(map(label, wrong)))
@@ -105,26 +141,65 @@ class Rig:
             stock[peer.operator] += 1 + (membership.permits or 0)
         if self.most is not None and set(stock.values()) != {self.most}:
             raise ViolationError(f"at rest, replicas and permits sum to {dict(stock)}")
+        if len({replica.outbox.progress.epoch for replica in living.values()}) > 1:
+            raise ViolationError("at rest, a snapshot has not reached every replica")
 
-    def check_ended(self, replicas: Mapping[Peer, Replica], delivered: Iterable[Record]) -> None:
+    def check_ended(
+        self, replicas: Mapping[Peer, Replica], memories: Mapping[Peer, Memory]
+    ) -> None:
         """When nothing more can happen."""
         for peer, replica in replicas.items():
             if replica.phase is not Phase.GONE:
                 raise ViolationError(f"deadlock: {label(peer)} {replica.phase.value}")
-        sources = [name for name in self.graph if not self.upstream(name)]
-        paths = [path for source in sources for path in self._paths(source)]
-        due: Counter[Record] = Counter((n, *path) for n in range(self.records) for path in paths)
-        if (arrived := Counter(delivered)) != due:
-            lost, repeated = (due - arrived).total(), (arrived - due).total()
-            raise ViolationError(f"{lost} records are lost and {repeated} repeated")
+        for epoch in sorted({part.epoch for one in memories.values() for part in one.parts})[::-1]:
+            self._check_snapshot(epoch, memories)
+        for peer, memory in memories.items() if self._keeps_order else ():
+            by_group = sorted(memory.records, key=group_of)
+            if not self.graph[peer.operator] and by_group != sorted(
+                by_group, key=lambda r: (group_of(r), r)
+            ):
+                raise ViolationError("the records of a key arrived out of order")
+
+    def _check_snapshot(self, epoch: int, memories: Mapping[Peer, Memory]) -> None:
+        """States and sinks hold just what the sources had read. The end is the last snapshot."""
+        parts: dict[str, list[SavedPart]] = {name: [] for name in self.graph}
+        for peer, memory in memories.items():
+            own = [part for part in memory.parts if part.epoch == epoch]
+            has_passed = any(epoch <= part.epoch < FINAL for part in memory.parts)
+            ended = [part for part in memory.parts if part.epoch == FINAL and not has_passed]
+            parts[peer.operator] += own or ended
+        where = "at the end" if epoch == FINAL else f"in snapshot {epoch}"
+        due: dict[str, list[Record]] = {}
+        for name in self.graph:
+            saved = Counter(record for part in parts[name] for record in part.records)
+            due[name] = [
+                (*record, name) for sender in self.upstream(name) for record in due[sender]
+            ]
+            if not self.upstream(name):
+                due[name] = list(saved)
+            elif (name.isupper() or not self.graph[name]) and saved != Counter(due[name]):
+                lost, repeated = Counter(due[name]) - saved, saved - Counter(due[name])
+                counts = f"{lost.total()} records lost and {repeated.total()} repeated"
+                raise ViolationError(f"{where}, {name} has {counts}")
+            covered = sorted(b"".join(part.groups for part in parts[name]))
+            if name.isupper() and covered != list(range(KEY_GROUPS)):
+                raise ViolationError(f"{where}, {name} does not have each key group once")
+            if name.isupper() and any(
+                group_of(r) not in p.groups for p in parts[name] for r in p.records
+            ):
+                raise ViolationError(f"{where}, {name} has a key's state away from its owner")
+
+    @property
+    def _keeps_order(self) -> bool:
+        return all(name.isupper() or name in ("in", "out") for name in self.graph)
 
     def _neighbours(self, peer: Peer, among: Iterable[Peer]) -> list[Peer]:
-        adjacent = self.upstream(peer.operator).union(self.graph[peer.operator])
+        adjacent = {*self.upstream(peer.operator), *self.graph[peer.operator]}
         return [other for other in among if other.operator in adjacent]
 
-    def _paths(self, operator: str) -> list[tuple[str, ...]]:
-        onward = [path for reader in self.graph[operator] for path in self._paths(reader)]
-        return [(operator, *path) for path in onward or [()]]
+
+def _grouping(reader: str) -> Grouping:
+    return "key" if reader.isupper() else "shuffle"
 
 
 def standing(phase: Phase) -> str:

@@ -6,11 +6,23 @@ from random import Random
 
 from msgspec.structs import replace
 
-from anabranch.replica.events import Event, Read, Received, Scale, Spawn, Spawned, Tick, Work
+from anabranch.replica.events import (
+    Checkpoint,
+    Done,
+    Event,
+    Read,
+    Received,
+    Scale,
+    Spawn,
+    Spawned,
+    Tick,
+    Work,
+)
 from anabranch.replica.machine import Replica
 from anabranch.scaling.membership import Phase
 from anabranch.scaling.messages import Message, Peer, Send
-from anabranch.simulation.rig import SUPERVISOR, Record, Rig, check_reachable
+from anabranch.simulation.rig import SUPERVISOR, Rig, check_reachable
+from anabranch.simulation.stamping import Memory
 
 _CROWDED = 14
 
@@ -20,7 +32,7 @@ class _Lane:
 
     def __init__(self, sender: Peer | None, receiver: Peer, speed: float) -> None:
         self.sender, self.receiver, self.speed = sender, receiver, speed
-        self.items: deque[Message | Spawn | Work] = deque()
+        self.items: deque[Message | Checkpoint | Spawn | Work] = deque()
 
 
 class Schedule:
@@ -37,8 +49,7 @@ class Schedule:
         self._lanes: dict[tuple[int, int], _Lane] = {}
         self._ready: list[_Lane] = []
         self._held_back: list[tuple[Peer, Read]] | None = None
-        self._read: Counter[Peer] = Counter()
-        self._delivered: list[Record] = []
+        self._memories: dict[Peer, Memory] = {}
         self._input_is_open = True
         self._now = 0.0
         first = [self._create(name, keeper=True) for name in rig.graph]
@@ -48,7 +59,11 @@ class Schedule:
     def run(self) -> None:
         """To the end of the input, with a pause now and then in which all comes to rest."""
         while self._ready:
-            for _ in range(self._random.randrange(3000)):
+            steps = self._random.randrange(3000)
+            snapshot_at = self._random.randrange(2 * steps + 1) if self._input_is_open else None
+            for step in range(steps):
+                if step == snapshot_at:
+                    self._begin_snapshot()
                 if self._scaling and self._random.random() < self._unrest:
                     changes = (-1,) if len(self._living) > _CROWDED else (-1, -1, 1, 2)
                     self._handle(
@@ -62,7 +77,14 @@ class Schedule:
                     self._step()
             if self._input_is_open:
                 self._rest()
-        self._rig.check_ended(self._replicas, self._delivered)
+        self._rig.check_ended(self._replicas, self._memories)
+
+    def _begin_snapshot(self) -> None:
+        """The one before is complete, since all has come to rest since."""
+        self.actions["snapshots"] += 1
+        for peer in self._living:
+            if not self._rig.upstream(peer.operator):
+                self._post(SUPERVISOR, peer, Checkpoint(self.actions["snapshots"]))
 
     def _rest(self) -> None:
         self._held_back = []
@@ -87,7 +109,10 @@ class Schedule:
         if isinstance(item, Message):
             assert lane.sender
             check_reachable(lane.sender, item, peer, self._replicas[peer])
-            self._handle(peer, Received(lane.sender, item))  # type: ignore[arg-type]
+            self._handle(peer, Received(lane.sender, item))
+        elif isinstance(item, Checkpoint):
+            self._handle(peer, item)
+            self._answer_for_snapshot(peer)
         elif isinstance(item, Spawn):
             if self._replicas[peer].phase is Phase.SPAWNING:
                 free = max(0, 2 * _CROWDED - len(self._living))
@@ -98,16 +123,25 @@ class Schedule:
                 )
         elif isinstance(item, Read) and self._held_back is not None:
             self._held_back.append((peer, item))
+            self._answer_for_snapshot(peer)
         else:
-            done, delivered = self._rig.perform(peer.operator, item, self._read[peer])
-            self._read[peer] += done.records_in
-            self._delivered += delivered
+            memory = self._memories[peer]
+            done, self._memories[peer] = self._rig.perform(peer.operator, item, memory)
             self._input_is_open &= not done.exhausted
             self._handle(peer, replace(done, now=self._now, busy_seconds=self._random.random()))
+
+    def _answer_for_snapshot(self, source: Peer) -> None:
+        """A source with nothing to read says so, or its snapshot would wait for the next record."""
+        for held in self._held_back or ():
+            if held[0] is source and self._replicas[source].awaits_snapshot and self._held_back:
+                self._held_back.remove(held)
+                self._handle(source, Done(self._now))
+                return
 
     def _create(self, operator: str, keeper: bool = False) -> Peer:
         peer = Peer(next(self._ids), operator, keeper=keeper, herald=keeper)
         self._replicas[peer] = self._living[peer] = self._rig.new_replica(peer)
+        self._memories[peer] = Memory()
         if self._rig.scales(operator):
             self._scaling.append(peer)
         if not keeper:
@@ -130,7 +164,9 @@ class Schedule:
                 del self._living[peer]
                 self._scaling = [other for other in self._scaling if other is not peer]
 
-    def _post(self, sender: Peer | None, receiver: Peer, item: Message | Spawn | Work) -> None:
+    def _post(
+        self, sender: Peer | None, receiver: Peer, item: Message | Checkpoint | Spawn | Work
+    ) -> None:
         key = (sender.id if sender else -2 - isinstance(item, Spawn), receiver.id)
         if not (lane := self._lanes.get(key)):
             # Some channels are far slower than others, which is what races need.

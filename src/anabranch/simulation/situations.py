@@ -10,24 +10,28 @@ from collections.abc import Iterator, Sequence
 from functools import cache
 from typing import NamedTuple
 
-from anabranch.replica.events import Event, Read, Received, Scale, Spawn, Spawned
+from anabranch.replica.events import Checkpoint, Event, Read, Received, Scale, Spawn, Spawned
 from anabranch.replica.machine import Replica
 from anabranch.scaling.membership import Phase, ProtocolError
 from anabranch.scaling.messages import Join, Message, Peer, Send, Start
 from anabranch.simulation.catalogue import Catalogue
 from anabranch.simulation.rig import (
     SUPERVISOR,
-    Record,
     Rig,
-    ViolationError,
     check_reachable,
     label,
     standing,
 )
+from anabranch.simulation.stamping import Memory, ViolationError
 
 # Besides channels, a replica has one lane for the work that it asked for and one for its copies.
 _WORK, _SPAWN, _ACTION = -2, -3, -4
 UNBORN = _BIRTH = -1
+_ACTIONS: dict[str, tuple[Event, str]] = {
+    "+": (Scale(1), "decides to duplicate"),
+    "-": (Scale(-1), "decides to leave"),
+    "#": (Checkpoint(1), "is told to begin a snapshot"),
+}
 
 Step = tuple[int, int, int]
 """A replica, a lane and the number of the item taken from it, or of the action."""
@@ -39,9 +43,7 @@ class Situation(NamedTuple):
     id: int
     replica: int
     lanes: tuple[tuple[int, tuple[int, ...]], ...] = ()
-    read: int = 0
-    """For a source; one more than its records once it has ended."""
-    delivered: tuple[Record, ...] = ()
+    memory: Memory = Memory()
 
 
 class Move(NamedTuple):
@@ -92,7 +94,7 @@ class Situations:
         id, lane, number = step
         who = label(self._peers[id])
         if lane == _ACTION:
-            return f"{who} decides to {'duplicate' if self._actions[number][0] == '+' else 'leave'}"
+            return f"{who} {_ACTIONS[self._actions[number][0]][1]}"
         if lane == _SPAWN:
             return f"{who} gets its copy"
         item = self._catalogue.items[number]
@@ -156,7 +158,9 @@ class Situations:
             reached
             for reached in self.unseen(number)
             if all(
-                lane == _WORK and isinstance(self._catalogue.items[items[0]], Read)
+                lane == _WORK
+                and isinstance(self._catalogue.items[items[0]], Read)
+                and not self.replica(reached).awaits_snapshot
                 for lane, items in self.all[reached].lanes
             )
         ]
@@ -189,34 +193,30 @@ class Situations:
         lanes = dict(situation.lanes)
         if lane != _ACTION and len(items := lanes.pop(lane)) > 1:
             lanes[lane] = items[1:]
-        replica, posts, read, delivered = self._react(situation.replica, situation.read, step)
+        replica, posts, memory = self._react(situation.replica, situation.memory, step)
         for receiver, own_lane, number in posts:
             if receiver == id:
                 lanes[own_lane] = (*lanes.get(own_lane, ()), number)
-        delivered = tuple(sorted(situation.delivered + delivered))
-        after = Situation(id, replica, tuple(sorted(lanes.items())), read, delivered)
+        after = Situation(id, replica, tuple(sorted(lanes.items())), memory)
         outward = tuple(post for post in posts if post[0] != id)
         return Move(self._number(after), outward, 1 << item if lane == _ACTION else 0, (step,))
 
     def _new_reaction(
-        self, before: int, read: int, step: Step
-    ) -> tuple[int, list[Post], int, tuple[Record, ...]]:
+        self, before: int, memory: Memory, step: Step
+    ) -> tuple[int, list[Post], Memory]:
         id, lane, number = step
         items, peer = self._catalogue.items, self._peers[id]
         event: Event
         posts: list[Post] = []
-        delivered: tuple[Record, ...] = ()
         if lane == _ACTION:
-            event = Scale(1 if self._actions[number][0] == "+" else -1)
+            event = _ACTIONS[self._actions[number][0]][0]
         elif lane == _SPAWN:
             if items[before].phase is not Phase.SPAWNING:  # The input has ended meanwhile.
-                return before, [], read, ()
+                return before, [], memory
             event = Spawned((self._peers[number],))
             posts.append((number, id, _BIRTH))
         elif lane == _WORK:
-            event, delivered = self._rig.perform(peer.operator, items[number], read)
-            if isinstance(items[number], Read):
-                read += event.records_in or 1
+            event, memory = self._rig.perform(peer.operator, items[number], memory)
         else:
             event = Received(SUPERVISOR if lane < 0 else self._peers[lane], items[number])
             check_reachable(event.sender, event.message, peer, items[before])
@@ -228,4 +228,4 @@ class Situations:
                 posts.append((id, _SPAWN, len(self._peers) - len(self._actions) + number))
             else:
                 posts.append((id, _WORK, self._catalogue.number(effect)))
-        return after, sorted(posts, key=lambda post: post[0]), read, delivered
+        return after, sorted(posts, key=lambda post: post[0]), memory

@@ -11,15 +11,16 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from anabranch.model.keyed import Keyed
 from anabranch.model.network import Node
 from anabranch.model.pipeline import Operator
 from anabranch.model.rules import overfull
 from anabranch.replica.events import (
+    Batch,
     Credit,
     Data,
     Done,
     Event,
-    Finish,
     Process,
     Read,
     Received,
@@ -29,7 +30,7 @@ from anabranch.replica.events import (
 )
 from anabranch.replica.machine import Replica
 from anabranch.scaling.membership import Phase
-from anabranch.scaling.messages import Send, Start
+from anabranch.scaling.messages import Send
 from anabranch.scaling.seats import HOSTS_TO_ASK, Seat
 from anabranch.simulation.actor import Actor
 from anabranch.simulation.cast import Part
@@ -80,7 +81,7 @@ class World:
             role = actor.part.role
             names = dict.fromkeys([*role.upstream, *(route.reader for route in role.routes)])
             neighbours = tuple(one.peer for name in names for one in self.actors[name].values())
-            self._post(0.0, actor, Received(actor.peer, Start(neighbours, seat.permits)))
+            self._post(0.0, actor, Received(actor.peer, seat.start(neighbours)))
 
     @property
     def input_is_open(self) -> bool:
@@ -141,10 +142,10 @@ class World:
                 self._process(actor, effect)
             elif type(effect) is Read:
                 self._await_input(actor, effect.limit)
-            elif type(effect) is Finish:
-                self._post(self.now, actor, Done(self.now, 0.0, 0, ()))
             elif type(effect) is Spawn:
                 self._spawn(actor, effect.count)
+            else:  # Simulated steps hold no state, so ending it or moving it takes no time.
+                self._post(self.now, actor, Done(self.now))
         if type(event) is Tick:
             self._tick_later(actor, replica.tick_seconds)
         if replica.membership.phase is not before:
@@ -161,17 +162,17 @@ class World:
         elif kind is not Credit and self._open_sources:
             self.tally.control_messages += 1
         if self._links and me.node != to.node and me.node and to.node:
-            bits = self.ledger.bits_of(message.records) if kind is Data else 0  # type: ignore[attr-defined]
+            bits = self.ledger.bits_of(_identities(message.records)) if type(message) is Data else 0
             arrival = self._links.arrival(arrival, (me.id, to.id), (me.node, to.node), bits)
         # What is sent to a replica that is gone goes nowhere, and the ledger will miss it.
         if receiver := self._by_id.get(to.id):
-            event = Received(me, message)  # type: ignore[arg-type]
+            event = Received(me, message)
             heappush(self._agenda, (arrival + actor.lag, next(self._order), receiver, event))
 
     def _process(self, actor: Actor, work: Process) -> None:
         records, bits, born = 0, 0.0, 0.0
         for batch in work.batches:
-            issue, count = self.ledger.take(batch, actor.peer.id), len(batch)  # type: ignore[arg-type]
+            issue, count = self.ledger.take(_identities(batch), actor.peer.id), len(batch)
             records += count
             bits += issue.bits_each * count if issue else 0
             born += (issue.born if issue else self.now) * count
@@ -289,3 +290,9 @@ class World:
         peer = actor.peer
         del self._by_id[peer.id], self.actors[peer.operator][peer.id]
         self._on_node.get(peer.node, {}).pop(peer.id, None)
+
+
+def _identities(batch: Batch) -> range:
+    records = batch.records if type(batch) is Keyed else batch
+    assert type(records) is range
+    return records

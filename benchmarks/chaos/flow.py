@@ -1,0 +1,36 @@
+"""Every kind of state, behind steps that are slow enough to keep scaling."""
+
+import time
+
+from anabranch import Flow, connectors
+
+LOAD = [(second / 2, (400, 2500, 1200)[second % 3]) for second in range(10_000)]
+
+
+def slowly(reading):
+    time.sleep(0.0005)
+    return reading["key"], reading["value"]
+
+
+def number(seen, pair):
+    time.sleep(0.0004)
+    seen = (seen or 0) + 1
+    return seen, (pair[0], seen)
+
+
+def add(total, pair):
+    return total + pair[1]
+
+
+flow = Flow("chaos")
+readings = connectors.Paced(connectors.JsonLines("in.jsonl"), LOAD)
+pairs = flow.source("read", readings, event_time=lambda reading: reading["time"]).map(
+    "slow", slowly
+)
+pairs.sink("pairs", connectors.JsonLines("pairs.jsonl"))
+by_key = pairs.key_by(lambda pair: pair[0])
+by_key.stateful_map("number", number).sink("numbers", connectors.JsonLines("numbers.jsonl"))
+by_key.fold("sum", 0, add).sink("sums", connectors.JsonLines("sums.jsonl"))
+late = connectors.JsonLines("late.jsonl")
+windows = by_key.window("window", 0, add, size=100, lateness=10, late=late)
+windows.sink("windows", connectors.JsonLines("windows.jsonl"))

@@ -1,0 +1,72 @@
+"""What the connectors for brokers share: messages, their bytes, and their client libraries."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from importlib import import_module
+from typing import Any
+
+from anabranch.connectors.line_formats import as_json
+from anabranch.flow.blame import blamed, show
+from anabranch.flow.ports import Context
+from anabranch.model.errors import InputError
+
+
+@dataclass(frozen=True, slots=True)
+class Message:
+    """What a broker's source yields with `metadata=True`. A sink takes its value and key."""
+
+    value: Any
+    topic: str | None = None
+    key: bytes | str | None = None
+    time: float | None = None
+    """Seconds since 1970: Kafka's timestamp, or when an MQTT message arrived."""
+
+
+@dataclass(frozen=True)
+class Codec:
+    decode: Callable[[bytes], Any] | None
+    encode: Callable[[Any], bytes | str] | None
+    metadata: bool
+
+    def records(self, messages: Iterable[Message], context: Context) -> list[tuple[int, Any]]:
+        """Those that decode, each with its place among the messages."""
+        records = []
+        for place, message in enumerate(messages):
+            value = message.value
+            try:
+                value = self.decode(value) if self.decode and value is not None else value
+            except Exception as error:
+                try:
+                    context.reject(value, error)
+                except Exception:
+                    failure = f"the message {show(value)} on {message.topic!r} cannot be decoded"
+                    raise blamed(failure, error) from None
+            else:
+                records.append((place, replace(message, value=value) if self.metadata else value))
+        return records
+
+    def message(self, record: Any) -> Message:
+        """With its value as bytes: text as UTF-8, and anything but text and bytes as JSON."""
+        message = record if isinstance(record, Message) else Message(record)
+        value = self.encode(message.value) if self.encode else message.value
+        if not isinstance(value, bytes):
+            value = value.encode() if isinstance(value, str) else as_json(value)
+        return replace(message, value=value)
+
+
+def topics_of(connector: str, topics: str | Iterable[str]) -> list[str]:
+    listed = (
+        [topics] if isinstance(topics, str) or not isinstance(topics, Iterable) else list(topics)
+    )
+    if not listed or not all(isinstance(topic, str) and topic for topic in listed):
+        raise InputError(f"{connector}: {topics!r} is not a topic or a list of them.")
+    return listed
+
+
+def client_library(module: str, extra: str) -> Any:
+    try:
+        return import_module(module)
+    except ImportError:
+        raise InputError(
+            f"this connector needs an extra: pip install 'anabranch[{extra}]'"
+        ) from None

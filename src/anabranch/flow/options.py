@@ -1,0 +1,180 @@
+"""The keywords of a step, checked where the user wrote them."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any, Literal, TypedDict, cast
+
+from anabranch.flow.ports import Sink, Source
+from anabranch.flow.step import STATEFUL, Feed, Kind, Step, Windowing
+from anabranch.formats.fields import Field
+from anabranch.formats.operator_keys import OPERATOR_KEYS, read_operator
+from anabranch.model import units
+from anabranch.model.pipeline import GROUPINGS, Grouping
+
+
+class Options(TypedDict, total=False):
+    """Keywords of every step. From `replicas` on they are keys of the pipeline file."""
+
+    setup: Callable[[], Any]
+    fuse: bool
+    grouping: Grouping
+    on_error: Literal["fail", "skip"] | Sink
+    event_time: Callable[[Any], Any]
+    idle: float | str
+    replicas: int | tuple[int, int] | list[int]
+    selectivity: float
+    share: float
+    capacity: str
+    record_size: str
+    startup: str
+    pin: str | list[str] | dict[str, int]
+    on_each: str
+    resources: dict[str, float | str]
+    max_per_node: int
+
+
+_OWN_KEYS = ("setup", "fuse", "grouping", "on_error", "event_time", "idle")
+_KEYS_OF_A_FUSED_STEP = {*_OWN_KEYS, "selectivity", "record_size"} - {"grouping"}
+_IDLE_SECONDS = 5.0
+_MOST_WINDOWS_AT_ONCE = 10_000
+
+
+def read_step(
+    name: str,
+    kind: Kind,
+    action: Any,
+    feeds: tuple[Feed, ...],
+    call: Field,
+    known: Mapping[str, Step],
+) -> Step:
+    """`call` holds the keywords, and `known` are the flow's steps so far."""
+    options = cast(Options, call.value)
+    fields = call.record((*_OWN_KEYS, *OPERATOR_KEYS))
+    _check_action(kind, action, feeds, call)
+    if "setup" in fields:
+        if kind in ("source", "merge", "count", "sink"):
+            raise fields["setup"].error(f"a {kind} has no function to pass its result to.")
+        check_function(options["setup"], fields["setup"])
+    fuse = "fuse" in fields and fields["fuse"].boolean()
+    if fuse:
+        _check_fusable(feeds, fields)
+    if feeds and "share" in fields:
+        raise fields["share"].error("only a source has a share. Leave it out.")
+    if "event_time" in fields:
+        check_function(options["event_time"], fields["event_time"])
+        _check_timed(kind, fuse, feeds, fields["event_time"], known)
+    elif "idle" in fields:
+        raise fields["idle"].error("it goes with event_time. Leave it out.")
+    keys = {key: field for key, field in fields.items() if key in OPERATOR_KEYS}
+    return Step(
+        name,
+        kind,
+        action,
+        feeds,
+        _grouping(fields["grouping"], feeds) if "grouping" in fields else "shuffle",
+        options.get("setup"),
+        fuse,
+        read_operator(name, (), keys),
+        {key: field.value for key, field in keys.items()},
+        call.origin,
+        "on_error" in fields and _tolerates(kind, fields["on_error"]),
+        options.get("event_time"),
+        _seconds(fields["idle"]) if "idle" in fields else _IDLE_SECONDS,
+    )
+
+
+def read_windowing(call: Field) -> Windowing:
+    given = call.entries()
+    size, every, lateness = (
+        round(_seconds(given[key]) * 1e6) for key in ("size", "every", "lateness")
+    )
+    if not size:
+        raise given["size"].error("a window must last a microsecond or more.")
+    if not size / _MOST_WINDOWS_AT_ONCE <= every <= size:
+        raise given["every"].error(
+            f"windows must start at least once in their size, and {_MOST_WINDOWS_AT_ONCE:,} "
+            "times at most."
+        )
+    in_event_time = given["time"].choice(("event", "processing")) == "event"
+    if lateness and not in_event_time:
+        raise given["lateness"].error("no record is late in processing time. Leave it out.")
+    return Windowing(size, every, lateness, in_event_time)
+
+
+def check_function(fn: object, place: Field) -> None:
+    if not callable(fn):
+        raise place.error(f"{fn!r} is not a function. Pass the function without calling it.")
+    for called in (fn, type(fn).__call__):
+        if inspect.iscoroutinefunction(called) or inspect.isasyncgenfunction(called):
+            raise place.error("an async function cannot be a step. Pass a plain function.")
+
+
+def _seconds(field: Field) -> float:
+    if hasattr(field.value, "total_seconds"):
+        field = Field(field.value.total_seconds(), field.path, field.origin)
+    return field.parsed(
+        units.parse_duration if isinstance(field.value, str) else units.parse_number
+    )
+
+
+def _check_action(kind: Kind, action: Any, feeds: tuple[Feed, ...], call: Field) -> None:
+    if kind in STATEFUL and not all(feed.key for feed in feeds):
+        raise call.error(f"{kind} needs a key. Put .key_by(...) right before it.")
+    if kind in ("source", "sink"):
+        if not isinstance(action, Source if kind == "source" else Sink):
+            raise call.error(
+                f"{action!r} is not a {kind}. Use a connector, such as connectors.Lines(path)."
+            )
+    elif kind not in ("merge", "count"):
+        check_function(action, call)
+
+
+def _tolerates(kind: Kind, field: Field) -> bool:
+    tolerates = isinstance(field.value, Sink) or field.choice(("fail", "skip")) == "skip"
+    if tolerates and kind == "sink":
+        raise field.error("a sink that fails may have written a part, so it always ends the run.")
+    return tolerates
+
+
+def _check_timed(
+    kind: Kind, fuse: bool, feeds: tuple[Feed, ...], field: Field, known: Mapping[str, Step]
+) -> None:
+    head = known[feeds[0].step] if fuse else None
+    while head and head.fuse:
+        head = known[head.feeds[0].step]
+    if kind != "source" and not (head and head.kind == "source" and kind != "sink"):
+        raise field.error(
+            "event time is read where the input's order is still known. Give it to the source, "
+            "or to a step that runs inside the source with fuse=True."
+        )
+    source = head.name if head else None
+    for other in known.values():
+        start = other
+        while start.fuse:
+            start = known[start.feeds[0].step]
+        if other.event_time and start.name == source:
+            raise field.error(f"{other.name!r} gives this source its event time already.")
+
+
+def _check_fusable(feeds: tuple[Feed, ...], fields: dict[str, Field]) -> None:
+    if len(feeds) != 1 or feeds[0].key:
+        raise fields["fuse"].error(
+            "a fused step runs inside the one step before it, so it cannot be a source or follow "
+            "merge or key_by. Leave 'fuse' out."
+        )
+    for key, field in fields.items():
+        if key not in _KEYS_OF_A_FUSED_STEP:
+            raise field.error(
+                f"a fused step runs inside the operator before it. Give {key!r} to that one."
+            )
+
+
+def _grouping(field: Field, feeds: tuple[Feed, ...]) -> Grouping:
+    grouping = field.choice(GROUPINGS)
+    if not feeds:
+        raise field.error("a source has no input to group. Leave it out.")
+    if any(bool(feed.key) != (grouping == "key") for feed in feeds):
+        raise field.error(
+            f"{grouping!r} does not fit: key_by, and only key_by, groups by key. Leave it out."
+        )
+    return grouping

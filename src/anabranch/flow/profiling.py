@@ -1,0 +1,96 @@
+"""Measures a flow on a sample of its input, and writes what a pipeline file would say of it."""
+
+import time
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from anabranch.flow.blame import pickled
+from anabranch.flow.in_process import InProcess
+from anabranch.flow.ports import Source
+from anabranch.flow.stages import Outlet, Stage
+from anabranch.formats.fields import FORMAT
+from anabranch.model.errors import InputError
+
+
+class _Measured(InProcess):
+    def __init__(self, stages: Mapping[str, Stage], sources: Mapping[str, Source]) -> None:
+        super().__init__(stages, sources)
+        self.bytes: Counter[int] = Counter()
+        self.records: Counter[int] = Counter()
+        """As they travel, by the `id` of the outlet."""
+
+    def travel(self, sender: str, outlet: Outlet, batch: Sequence[Any]) -> Sequence[Any]:
+        began = time.perf_counter()
+        arrived = super().travel(sender, outlet, batch)
+        for end in (sender, outlet.reader.name):  # One pickles it, and the other unpickles it.
+            self.busy_seconds[end] += (time.perf_counter() - began) / 2
+        self.bytes[id(outlet)] += len(pickled(batch))
+        self.records[id(outlet)] += len(batch)
+        return arrived
+
+
+def samples_of(stages: Mapping[str, Stage]) -> dict[str, Source | None]:
+    return {name: s.steps[0].action.for_sampling() for name, s in stages.items() if not s.inlets}
+
+
+def measure(
+    name: str, stages: Mapping[str, Stage], records: int, seconds: float, capacities: bool = True
+) -> dict[str, Any]:
+    """Reads up to `records` from each source, for up to `seconds`."""
+    sources = {}
+    for source, sample in samples_of(stages).items():
+        if sample is None:
+            problem = "what it reads cannot be read again. Profile the flow on a file instead."
+            raise stages[source].steps[0].error(problem)
+        sources[source] = sample
+    run, deadline = _Measured(stages, sources), time.monotonic() + seconds
+    for _ in run.read(records):
+        if time.monotonic() > deadline:
+            break
+    run.finish()
+    # An operator's output is its widest stream, and its other streams are fractions of that.
+    widest = {
+        n: max(map(id, s.outlets), key=run.bytes.__getitem__, default=0) for n, s in stages.items()
+    }
+    if not any(run.bytes[widest[source]] for source in sources):
+        raise InputError(f"the sources of {name!r} gave no record in {seconds:g} s to measure.")
+    operators = {}
+    for operator, stage in stages.items():
+        keys: dict[str, Any] = {}
+        for sender, outlet in stage.inlets:
+            fraction = run.bytes[id(outlet)] / (run.bytes[widest[sender]] or 1)
+            stream = {
+                "from": sender,
+                "grouping": outlet.grouping,
+                "fraction": _round(fraction or 1e-6),
+            }
+            keys.setdefault("inputs", []).append(_without_defaults(stream))
+        bytes_in = sum(run.bytes[id(outlet)] for _, outlet in stage.inlets)
+        bytes_out, records_out = run.bytes[widest[operator]], run.records[widest[operator]]
+        if bytes_in and stage.outlets:
+            keys["selectivity"] = _round(bytes_out / bytes_in)
+        if records_out:
+            keys["record_size"] = (
+                f"{_round(bytes_out / records_out):f}".rstrip("0").rstrip(".") + " B"
+            )
+        # A sink's own work is left out, since none was opened.
+        has_sink = any(step.kind == "sink" for step in stage.steps)
+        if capacities and (handled := bytes_in or bytes_out) and not has_sink:
+            keys["capacity"] = f"{_round(8e-6 * handled / run.busy_seconds[operator])} Mbit/s"
+        stated = stage.steps[0].stated
+        operators[operator] = keys | {
+            k: list(v) if type(v) is tuple else v for k, v in stated.items()
+        }
+    return {"format": FORMAT, "name": name, "operators": operators}
+
+
+def _without_defaults(stream: dict[str, Any]) -> Any:
+    kept = {
+        key: value for key, value in stream.items() if key == "from" or value not in ("shuffle", 1)
+    }
+    return kept if len(kept) > 1 else kept["from"]
+
+
+def _round(number: float) -> float:
+    return float(f"{number:.3g}")

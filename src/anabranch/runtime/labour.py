@@ -1,0 +1,90 @@
+"""Does the work that a replica asks for, with the user's code and the state folder."""
+
+import itertools
+import time
+from collections.abc import Callable, Mapping
+
+from anabranch.flow.ends import Ends, Pieces
+from anabranch.flow.execution import Execution
+from anabranch.model.errors import RunError
+from anabranch.replica.events import (
+    Advance,
+    Done,
+    Export,
+    Finish,
+    Import,
+    Process,
+    Read,
+    Snapshot,
+    Work,
+)
+from anabranch.runtime.control import Saved
+from anabranch.runtime.site import Site
+from anabranch.runtime.store import write_part
+from anabranch.scaling.messages import Peer
+
+
+class Labour:
+    def __init__(
+        self, site: Site, me: Peer, is_copy: bool, on_saved: Callable[[Saved], None]
+    ) -> None:
+        self._state, self._me, self._on_saved = site.state, me, on_saved
+        self._epoch = 0
+        self._part_numbers = itertools.count()
+        try:
+            self.execution = Execution(site.stages[me.operator])
+        except RunError as error:
+            if not is_copy:
+                raise
+            raise RunError(
+                f"{error}\nThis was a copy that {me.operator!r} made of itself under load. If its "
+                "setup can run only once, give the step replicas=1."
+            ) from None
+        saved = {} if is_copy else site.saved_for(me)
+        self.ends = Ends(self.execution, lambda step: site.context(me, step), saved)
+
+    def perform(self, work: Work, must_answer: bool) -> Done | None:
+        """Its times are for the caller to fill in. A `Read` may find nothing to answer with."""
+        execution, ends = self.execution, self.ends
+        match work:
+            case Process(batches):
+                return Done(0, 0, *execution.process(batches))
+            case Read(limit):
+                read = ends.read(limit)
+                count, outputs = read or (0, [])
+                event_time = ends.event_time()
+                if read and not (outputs or event_time or must_answer):
+                    return None
+                return Done(0, 0, count, outputs, read is None, event_time)
+            case Advance(watermark):
+                return Done(0, outputs=execution.advance(watermark))
+            case Snapshot(epoch, groups):
+                self._epoch = epoch
+                ends.prepare(epoch)
+                self._save(epoch, ends.saved(groups), is_final=False)
+            case Export(groups):
+                pieces = ends.packed(groups)
+                ends.forget(groups)
+                return Done(0, state=(pieces, sum(map(len, pieces.values()))))
+            case Import(_, pieces, missing_from):
+                ends.restore(pieces)
+                if missing_from is not None and pieces:
+                    self._save(missing_from, {self._me.operator: pieces}, is_final=False)
+            case Finish(groups):
+                outputs = execution.finish()
+                ends.prepare(self._epoch + 1)
+                if self._state:
+                    self._save(self._epoch + 1, ends.saved(groups), is_final=True)
+                execution.release()
+                return Done(0, outputs=outputs)
+        return Done(0)
+
+    @property
+    def alarm_in(self) -> float:
+        """Seconds until a window in processing time is due."""
+        return self.execution.alarm_at - time.time()
+
+    def _save(self, epoch: int, saved: Mapping[str, Pieces], is_final: bool) -> None:
+        if saved and self._state:
+            name = f"{self._state.generation}-{epoch}-{self._me.id}-{next(self._part_numbers)}"
+            self._on_saved(Saved(epoch, write_part(self._state.path, name, saved), is_final))
