@@ -135,6 +135,15 @@ def test_the_file_gets_its_arguments_and_its_prints_stay_out_of_the_json():
     assert {"loading", "seen 2"} <= set(result.stderr.splitlines())
 
 
+def test_a_flow_that_is_all_one_operator_reads_in_growing_batches():
+    flow = write_flow("""
+        sizes = flow.source("read", connectors.Items(range(100_000))).map_batch("size", lambda batch: [len(batch)], fuse=True)
+        sizes.sink("write", connectors.Lines("out.txt"), fuse=True)
+    """)
+    json_of("run", flow)
+    assert sum(read_numbers()) == 100_000 > 100 * len(read_numbers())
+
+
 def test_a_worker_loads_neither_the_planner_nor_the_reports():
     write_numbers(1)
     flow = write_flow("""

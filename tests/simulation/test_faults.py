@@ -156,6 +156,15 @@ def test_without_a_free_slot_it_stops_says_so_and_shares_the_slots():
         assert size >= 7
 
 
+def test_a_verdict_of_saturation_ends_when_the_work_changes():
+    trial = experiment(uniform_chain("a"), (0, 1), (5, 4), (60, 0))
+    trial.world.cores["local"] = 2
+    trial.world.at(40, trial.world.cores.clear)
+    set_speed(trial, 40, "a", 0.2)
+    result = finished(trial)
+    assert sizes(result, "a")[39] <= 3 < 6 <= sizes(result, "a")[45]
+
+
 def test_on_saturated_cores_it_stops_says_so_and_goes_on_when_they_are_freed():
     trial = experiment(uniform_chain("a"), (0, 1), (5, 8), (200, 0))
     trial.world.cores["local"] = 4

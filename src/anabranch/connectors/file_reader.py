@@ -45,21 +45,23 @@ class FileReader(Reader):
             self._resume(context.saved)
 
     def read(self, limit: int) -> list[Any] | None:
+        try:
+            return self._read(limit)
+        except InputError:
+            self.close()
+            raise
+
+    def _read(self, limit: int) -> list[Any] | None:
         step, turn = len(self._sharers), self._sharers.index(self._context.index)
         start = self._next + (turn - self._next) % step
         if start >= self._first + len(self._rows):
             has_rows = self._fill()
-            return self.read(limit) if has_rows else None if has_rows is None else []
+            return self._read(limit) if has_rows else None if has_rows is None else []
         numbers = range(start, self._first + len(self._rows), step)[:limit]
         self._next = numbers[-1] + 1
         rows = self._rows[start - self._first : self._next - self._first : step]
         counted_from_one = range(start + 1, self._next + 1, step)
-        try:
-            records = self._format.parse(rows, counted_from_one, self._path, self._context.reject)
-        except InputError:
-            self.close()
-            raise
-        return records
+        return self._format.parse(rows, counted_from_one, self._path, self._context.reject)
 
     def position(self) -> Any:
         stream, current = self._stream, self._resumed

@@ -53,7 +53,7 @@ class Labour:
                 read = ends.read(limit)
                 count, outputs = read or (0, [])
                 event_time = ends.event_time()
-                if read and not (outputs or event_time or must_answer):
+                if read and not (count or outputs or event_time or must_answer):
                     return None
                 return Done(0, 0, count, outputs, read is None, event_time)
             case Advance(watermark):

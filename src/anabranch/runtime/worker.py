@@ -48,7 +48,7 @@ EXIT_FINISHED, EXIT_FAILED = 86, 87
 
 _REPORT_SECONDS = 0.2
 # A source that has been silent for longer is asked less often, which keeps an idle one cheap.
-_QUICKEST_POLL_SECONDS, _SLOWEST_POLL_SECONDS = 0.004, 0.015
+_QUICKEST_POLL_SECONDS, _SLOWEST_POLL_SECONDS = 0.004, 0.06
 
 
 def work(
@@ -121,7 +121,7 @@ class _Worker:
         if self._silent_since is None:
             return 0
         silence = time.monotonic() - self._silent_since
-        return min(_QUICKEST_POLL_SECONDS + silence / 20, _SLOWEST_POLL_SECONDS)
+        return min(_QUICKEST_POLL_SECONDS + silence / 80, _SLOWEST_POLL_SECONDS)
 
     def _receive(self, connection: Connection, message: Message | None) -> None:
         match message:

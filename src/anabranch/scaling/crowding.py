@@ -9,6 +9,7 @@ _LEAST_GROWTH = 1.1
 _LEAST_GAIN = 0.3
 # Crowding leaves the total about as it was. A total that falls means dearer records.
 _LEAST_TOTAL = 0.7
+_OUTDATED = 2.0
 _FIRST_WAIT_PERIODS, _LONGEST_WAIT_PERIODS = 8, 64
 
 
@@ -22,6 +23,7 @@ class Crowding:
         self._before: Mapping[int, float] = {}
         self._members: frozenset[int] = frozenset()
         self._changed_at = self._retry_at = 0.0
+        self._total = 1.0
         self._wait_periods = _FIRST_WAIT_PERIODS
 
     def observe(self, now: float, capacities: Mapping[int, float]) -> None:
@@ -36,7 +38,9 @@ class Crowding:
             if len(capacities) >= _LEAST_GROWTH * len(self._before):
                 self._judge(now, capacities)
         self._before = capacities
-        if self.useful and len(capacities) < self.useful:
+        # Another total means other records or freed cores, of which the verdict says nothing.
+        is_outdated = not 1 / _OUTDATED < sum(capacities.values()) / self._total < _OUTDATED
+        if self.useful and (len(capacities) < self.useful or is_outdated):
             self._forget()
         elif self.useful and now >= self._retry_at:
             self.most = math.ceil(1.25 * self.useful)
@@ -49,7 +53,7 @@ class Crowding:
         if not _LEAST_TOTAL * before < total < before + _LEAST_GAIN * promised:
             self._forget()
             return
-        size = len(self._before)
+        size, self._total = len(self._before), total
         self.most = self.useful = self.useful or max(size, math.ceil(size * total / before - 0.1))
         self._retry_at = now + self._wait_periods * self._period
         self._wait_periods = min(2 * self._wait_periods, _LONGEST_WAIT_PERIODS)

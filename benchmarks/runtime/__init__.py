@@ -1,0 +1,1 @@
+"""The runtime beside Bytewax and a plain loop, and its pauses, latency and footprint."""

@@ -1,0 +1,152 @@
+"""Run with `make speed`. Needs Linux. Throughput is of the whole command, start-up included."""
+
+import argparse
+import contextlib
+import json
+import os
+import socket
+import subprocess
+import sys
+import sysconfig
+import tempfile
+import time
+import uuid
+from itertools import pairwise
+from pathlib import Path
+from statistics import median
+
+from benchmarks.chaos.trial import marked_processes
+
+HERE = Path(__file__).parent
+RUN = [sys.executable, "-m", "anabranch", "run"]
+ROUNDS = 3
+
+
+def timed(*commands, **environment):
+    began, environment = time.perf_counter(), {**os.environ, "PYTHONPATH": str(HERE), **environment}
+    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    processes = [subprocess.Popen(command, env=environment, **quiet) for command in commands]
+    if any([process.wait() for process in processes]):  # noqa: C419
+        raise SystemExit(f"{commands} failed")
+    seconds, lines = time.perf_counter() - began, []
+    for path in Path().glob("out*"):
+        lines += path.read_text().splitlines()
+        path.unlink()
+    return seconds, sum(map(hash, lines))
+
+
+def bytewax(work, processes):
+    command = [sys.executable, "-m", "bytewax.run", "theirs:flow"]
+    with (
+        socket.create_server(("127.0.0.1", 0)) as one,
+        socket.create_server(("127.0.0.1", 0)) as two,
+    ):
+        addresses = ";".join(f"127.0.0.1:{end.getsockname()[1]}" for end in (one, two))
+    cluster = [[*command, "-i", str(index), "-a", addresses] for index in range(2)]
+    return timed(*(cluster if processes == 2 else [command]), WORK=work, INPUT="in", OUTPUT="out")
+
+
+def race(work):
+    if work == "words":
+        paths = sorted(Path(sysconfig.get_path("stdlib")).glob("*.py"))
+        text = "".join(path.read_text("ascii", "ignore") for path in paths) * 15
+        size = len(text.split())
+    else:
+        size = 5_000_000 if work == "fused" else 2_000_000
+        text = "".join(f"{number}\n" for number in range(size))
+    Path("in").write_text(text)
+    contestants = {
+        "ours": lambda: timed([*RUN, HERE / "ours.py", "--", work, "in", "out"]),
+        "plain loop": lambda: timed([sys.executable, HERE / "work.py", work, "in", "out"]),
+    }
+    for count in {"words": (1, 2), "fused": (1,), "hops": (2,)}[work]:
+        contestants[f"Bytewax x{count}"] = lambda count=count: bytewax(work, count)
+    rounds = [{name: run() for name, run in contestants.items()} for _ in range(ROUNDS)]
+    if len({output for results in rounds for _, output in results.values()}) != 1:
+        raise SystemExit(f"{work}: the outputs differ")
+    seconds = {name: median(results[name][0] for results in rounds) for name in contestants}
+    for name, own in seconds.items():
+        print(f"{work}, {name}: {size / own / 1e6:.2f} M/s; ours is {own / seconds['ours']:.2f}x")
+
+
+def logged(work):
+    command = [*RUN, HERE / "watched.py", "--json", "--", work]
+    status = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
+    return status["operators"], json.loads(Path("log.json").read_text())
+
+
+def moving():
+    operators, arrivals = logged("moving")
+    gap, state = max(later - earlier for earlier, later in pairwise(arrivals)), operators["state"]
+    actions = f"{state['duplications']} duplications and {state['deletions']} deletions"
+    print(f"100 MB of keyed state, {actions}: longest gap in the output {1000 * gap:.0f} ms")
+
+
+def latency():
+    delays = sorted(logged("latency")[1])
+    middle, high = (1000 * delays[int(part * len(delays))] for part in (0.5, 0.99))
+    print(f"three hops at 200 records/s: median {middle:.1f} ms, 99th percentile {high:.1f} ms")
+
+
+@contextlib.contextmanager
+def watching(*args):
+    mark = uuid.uuid4().hex
+    command, environment = [*RUN, HERE / "watched.py", "--", *args], {**os.environ, "MARK": mark}
+    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    with subprocess.Popen(command, env=environment, **quiet) as run:
+        yield run, lambda: [pid for pid in marked_processes(mark) if not children(pid)]
+        run.terminate()
+
+
+def children(pid):
+    with contextlib.suppress(OSError):
+        return Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
+
+
+def own_megabytes(pid):
+    with contextlib.suppress(OSError):
+        rows = map(str.split, Path(f"/proc/{pid}/smaps_rollup").read_text().splitlines())
+        return sum(int(row[1]) for row in rows if row[0].startswith("Private")) / 1000
+    return 0
+
+
+def idle():
+    def cpu_seconds(pid):
+        return int(Path(f"/proc/{pid}/schedstat").read_text().split()[0]) / 1e9
+
+    with watching("idle") as (_, replicas):
+        time.sleep(3)
+        before = {pid: cpu_seconds(pid) for pid in replicas()}
+        time.sleep(10)
+        loads = sorted(f"{(cpu_seconds(pid) - used) / 10:.2%}" for pid, used in before.items())
+        megabytes = max(map(own_megabytes, before))
+        print(f"idle replicas: {', '.join(loads)} of a core; {megabytes:.1f} MB at most")
+
+
+def memory():
+    for records in (100_000, 1_000_000):
+        peak = 0
+        with watching("slow", str(records)) as (run, replicas):
+            while run.poll() is None:
+                pids = replicas()
+                peak = max(peak, sum(map(own_megabytes, pids)) if len(pids) > 1 else 0)
+                time.sleep(0.1)
+        print(f"{records // 1000} MB into a slow sink: the replicas peak at {peak:.0f} MB together")
+
+
+def main():
+    suites = {work: lambda work=work: race(work) for work in ("words", "fused", "hops")}
+    suites |= {suite.__name__: suite for suite in (moving, latency, idle, memory)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("suites", nargs="*", help=f"any of: {', '.join(suites)}; default: all")
+    chosen = parser.parse_args().suites
+    if unknown := set(chosen) - suites.keys():
+        parser.error(f"unknown suite: {', '.join(unknown)}")
+    sys.stdout.reconfigure(line_buffering=True)
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        for name in chosen or suites:
+            suites[name]()
+
+
+if __name__ == "__main__":
+    main()
