@@ -55,7 +55,7 @@ def ticks():
 
 if work == "moving":
     # Negative numbers fill the state at once, and the load that follows makes it move.
-    load = [(0, 0), (5, 0.5 * RATE), (8, 2.5 * RATE), (16, 0.3 * RATE), (24, 0)]
+    load = [(0, 0), (10, 0.5 * RATE), (13, 2.5 * RATE), (19, 0.3 * RATE), (25, 0)]
     filling = flow.source("fill", connectors.Items([0])).flat_map(
         "keys", lambda _: range(-KEYS, 0), replicas=1
     )

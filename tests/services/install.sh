@@ -1,0 +1,19 @@
+#!/usr/bin/env bash
+# Puts Kafka's server jars into the folder given, and Mosquitto on the system.
+set -euo pipefail
+folder=$(realpath -m "$1")
+
+missing=()
+command -v mvn > /dev/null || missing+=(maven default-jre-headless)
+PATH=$PATH:/usr/sbin command -v mosquitto > /dev/null || missing+=(mosquitto)
+if ((${#missing[@]})); then
+    as_root=$( ((EUID)) && echo sudo || true)
+    $as_root apt-get update -qq
+    $as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq "${missing[@]}"
+fi
+
+if [[ ! -e $folder/kafka/installed ]]; then
+    mvn -q -B -f "$(dirname "$0")/pom.xml" -DoutputDirectory="$folder/kafka" \
+        org.apache.maven.plugins:maven-dependency-plugin:3.6.1:copy-dependencies
+    touch "$folder/kafka/installed"
+fi
