@@ -29,7 +29,9 @@ def produce(kafka, topic, numbers, partition=None, **config):
         producer.init_transactions()
         producer.begin_transaction()
     for number in numbers:
-        producer.produce(topic, str(number), partition=number % 3 if partition is None else partition)
+        producer.produce(
+            topic, str(number), partition=number % 3 if partition is None else partition
+        )
     assert not producer.flush(60)
     if config:
         producer.commit_transaction()
@@ -83,8 +85,14 @@ def test_a_bounded_read_passes_transaction_markers_and_goes_on_from_its_group(ka
 def test_lag_shows_as_backlog_and_brings_replicas(kafka):
     topic = new_topic(kafka)
     produce(kafka, topic, range(50_000))
-    with Background("run", copying(kafka, topic, step="lambda n: time.sleep(0.01)"), "--period", "200ms") as run:
-        wait_until(lambda: re.search(r"read x1 \S+ backlog 4\d,\d+", run.stderr) and "step: +" in run.stderr)
+    with Background(
+        "run", copying(kafka, topic, step="lambda n: time.sleep(0.01)"), "--period", "200ms"
+    ) as run:
+        wait_until(
+            lambda: (
+                re.search(r"read x1 \S+ backlog 4\d,\d+", run.stderr) and "step: +" in run.stderr
+            )
+        )
 
 
 def test_a_partition_that_is_behind_holds_windows_open(kafka):
@@ -109,7 +117,9 @@ def test_a_sink_keys_and_encodes(kafka):
     """)
     json_of("run", flow, *STATE)
     back = Flow("back")
-    source = connectors.Kafka(kafka.address, topic, until_end=True, decode=json.loads, metadata=True)
+    source = connectors.Kafka(
+        kafka.address, topic, until_end=True, decode=json.loads, metadata=True
+    )
     back.source("read", source).sink("out", connectors.Lines("unused"))
     messages = sorted((int(one.key), one.value["id"]) for one in collect(back)["out"])
     assert messages == [(number, str(number)) for number in range(500)]

@@ -15,7 +15,11 @@ def send(broker, numbers, topic="in/a", retain=False):
 
 
 def arrived(name="out.txt"):
-    return {int(line) for line in Path(name).read_text().split("\n")[:-1]} if Path(name).exists() else set()
+    return (
+        {int(line) for line in Path(name).read_text().split("\n")[:-1]}
+        if Path(name).exists()
+        else set()
+    )
 
 
 def relay(broker):
