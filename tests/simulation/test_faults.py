@@ -162,7 +162,7 @@ def test_a_verdict_of_saturation_ends_when_the_work_changes():
     trial.world.at(40, trial.world.cores.clear)
     set_speed(trial, 40, "a", 0.2)
     result = finished(trial)
-    assert sizes(result, "a")[39] <= 3 < 6 <= sizes(result, "a")[45]
+    assert max(sizes(result, "a", 10, 39)) <= 5 < 20 <= max(sizes(result, "a", 40, 46))
 
 
 def test_on_saturated_cores_it_stops_says_so_and_goes_on_when_they_are_freed():

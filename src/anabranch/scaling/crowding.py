@@ -9,7 +9,7 @@ _LEAST_GROWTH = 1.1
 _LEAST_GAIN = 0.3
 # Crowding leaves the total about as it was. A total that falls means dearer records.
 _LEAST_TOTAL = 0.7
-_OUTDATED = 2.0
+_OUTDATED, _SETTLING_PERIODS = 2.0, 3
 _FIRST_WAIT_PERIODS, _LONGEST_WAIT_PERIODS = 8, 64
 
 
@@ -39,7 +39,10 @@ class Crowding:
                 self._judge(now, capacities)
         self._before = capacities
         # Another total means other records or freed cores, of which the verdict says nothing.
-        is_outdated = not 1 / _OUTDATED < sum(capacities.values()) / self._total < _OUTDATED
+        # But just after a shrink, those that stay still report what they managed in the crowd.
+        is_outdated = now > self._changed_at + _SETTLING_PERIODS * self._period and not (
+            1 / _OUTDATED < sum(capacities.values()) / self._total < _OUTDATED
+        )
         if self.useful and (len(capacities) < self.useful or is_outdated):
             self._forget()
         elif self.useful and now >= self._retry_at:

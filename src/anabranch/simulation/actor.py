@@ -12,6 +12,8 @@ from anabranch.simulation.cast import Part
 from anabranch.simulation.costs import work_on
 from anabranch.simulation.ledger import Ledger
 
+_ROUNDING = 1e-6
+
 
 class Actor:
     def __init__(self, peer: Peer, part: Part, replica: Replica, speed: float, lag: float) -> None:
@@ -34,14 +36,14 @@ class Actor:
         """For a source: its share of the records offered so far, less those that it has read."""
         if not self.part.trace:
             return 0
-        offered = int(self.part.trace.records_by(now) + 1e-6)
+        offered = int(self.part.trace.records_by(now) + _ROUNDING)
         return len(range(self.peer.index, offered, len(self.part.seats))) - self.read
 
     def offered_at(self, ahead: float) -> float:
         """For a source: when it will have `ahead` more records than it has read."""
         assert self.part.trace
         nth = (self.read + ahead - 1) * len(self.part.seats) + self.peer.index + 1
-        return self.part.trace.time_of(nth)
+        return self.part.trace.time_of(nth - _ROUNDING)
 
     def work(
         self, now: float, records: int, bits: float, born: float, speed: float, ledger: Ledger
