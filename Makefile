@@ -14,7 +14,7 @@ demo: install
 test: $(VENV)/installed-test
 	$(BIN)/python -m pytest
 
-test-services: $(VENV)/installed-test
+test-services: $(VENV)/installed-test $(VENV)/installed-ray
 	tests/services/install.sh $(VENV)/services
 	SERVICES=$(VENV)/services $(BIN)/python -m pytest tests/services
 

@@ -41,6 +41,10 @@ def scenarios():
         yield "keyed chain", Scenario(Rig(chain(*(one[1] for one in actions)), records=1), actions)
     for actions in one_each("a", "K"):
         yield "snapshot", Scenario(Rig(chain(actions[0][1]), records=2), (*actions, "#in"))
+    for other in ("+a", "-a", ">a", "+b", "-b", ">b"):
+        yield "moves", Scenario(Rig(chain("a", "b"), records=1, most=3), (">a", other))
+    for other in ("+K", "-K", ">K", "#in"):
+        yield "keyed moves", Scenario(Rig(chain("K"), records=1), (">K", other))
     for actions in one_each("ab", "bc", "bd"):
         yield "diamond", Scenario(Rig(DIAMOND, records=1), actions)
     for actions in one_each("a", "c", "d"):

@@ -11,6 +11,7 @@ __all__ = [
     "Explanation",
     "Flow",
     "InputError",
+    "Measurement",
     "Network",
     "NoPlacementError",
     "Pipeline",
@@ -28,9 +29,11 @@ __all__ = [
     "load_network",
     "load_pipeline",
     "plan",
+    "probe",
     "profile",
     "run",
     "simulate",
+    "testbed",
 ]
 
 _HOMES = {
@@ -46,7 +49,9 @@ _HOMES = {
     "model.plan": ("Plan",),
     "planning.api": ("check", "compare", "explain", "plan"),
     "runtime.api": ("profile", "run"),
+    "runtime.on_ray.probe": ("probe",),
     "runtime.progress": ("RunStatus",),
+    "runtime.testbed.api": ("Measurement", "testbed"),
     "simulation.api": ("simulate",),
     "simulation.result": ("Simulation",),
 }
@@ -65,7 +70,9 @@ if TYPE_CHECKING:
     from anabranch.model.plan import Plan
     from anabranch.planning.api import check, compare, explain, plan
     from anabranch.runtime.api import profile, run
+    from anabranch.runtime.on_ray.probe import probe
     from anabranch.runtime.progress import RunStatus
+    from anabranch.runtime.testbed.api import Measurement, testbed
     from anabranch.simulation.api import simulate
     from anabranch.simulation.result import Simulation
 else:

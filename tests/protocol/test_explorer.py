@@ -9,6 +9,8 @@ from anabranch.simulation.rig import DIAMOND, Rig, chain
 SMALL = [
     *{repr(guard.scenario): guard.scenario for guard in GUARDS}.values(),
     Scenario(Rig(DIAMOND, records=1), ("-b",)),
+    Scenario(Rig(chain("a", "b"), records=0), (">a", ">b")),
+    Scenario(Rig(chain("K"), records=1), (">K",)),
 ]
 
 

@@ -57,7 +57,9 @@ def suspend_after(count, flow):
 
 
 def files_of_state():
-    return {path: path.read_bytes() for path in Path("state").rglob("*") if path.is_file()}
+    """But for the mark that each start leaves."""
+    paths = set(Path("state").rglob("*")) - {Path("state/generation")}
+    return {path: path.read_bytes() for path in paths if path.is_file()}
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -1,21 +1,55 @@
 import contextlib
+import random
 import socket
+import struct
 
 import pytest
 
+from anabranch import RunError
 from anabranch.replica.events import Credit, Data
 from anabranch.runtime import wire
-from anabranch.runtime.hub import Hub, open_listener
+from anabranch.runtime.control import Failed, HostUp
+from anabranch.runtime.credentials import Credentials, Handshake
+from anabranch.runtime.hub import MOST_STRANGERS, Hub, open_listener
+from anabranch.scaling.messages import Join, Peer
 
-SECRET = b"s" * 32
+
+@pytest.fixture(params=[False, True], ids=["plain", "tls"])
+def credentials(request):
+    return Credentials.new(tls=request.param)
 
 
 @pytest.fixture
-def hub_and_address():
+def hub_and_address(credentials):
     listener = open_listener()
-    with contextlib.closing(Hub(SECRET)) as hub:
+    with contextlib.closing(Hub(credentials)) as hub:
         hub.listen(listener)
         yield hub, listener.getsockname()
+
+
+def arrivals_until(hub, last):
+    messages = []
+    while last not in messages:
+        messages += [message for _, message in hub.poll(None)]
+    return messages
+
+
+def still_serves_only_its_own(hub, address):
+    hub.send(hub.connect(address), Credit(7))
+    return arrivals_until(hub, Credit(7)) == [Credit(7)]
+
+
+def is_hung_up_on(hub, stranger):
+    stranger.setblocking(False)
+    while True:
+        assert hub.poll(0.01) == []
+        try:
+            if not stranger.recv(4096):
+                return True
+        except BlockingIOError:
+            continue
+        except ConnectionError:
+            return True
 
 
 def test_batches_of_any_size_arrive_whole_and_in_order(hub_and_address):
@@ -32,17 +66,110 @@ def test_batches_of_any_size_arrive_whole_and_in_order(hub_and_address):
     for frame in frames:
         hub.send_bytes(connection, frame)
     hub.send(connection, Credit(7))
-    messages = []
-    while Credit(7) not in messages:
-        messages += [message for _, message in hub.poll(None)]
-    assert [
-        r for message in messages if isinstance(message, Data) for r in message.records
-    ] == records
+    batches = [one.records for one in arrivals_until(hub, Credit(7)) if isinstance(one, Data)]
+    assert [record for batch in batches for record in batch] == records
 
 
-def test_nothing_from_a_stranger_is_decoded(hub_and_address):
+@pytest.mark.parametrize("seed", range(5))
+def test_nothing_from_a_stranger_is_decoded(hub_and_address, seed):
     hub, address = hub_and_address
     with socket.create_connection(address) as stranger:
-        stranger.sendall(b"t" * 32 + wire.encode(Credit(1)))
-        assert hub.poll(None) + hub.poll(None) == []
-        assert stranger.recv(1) == b""
+        stranger.sendall(random.Random(seed).randbytes(32 * seed) + wire.encode(Credit(1)) * 9)
+        assert is_hung_up_on(hub, stranger)
+    assert still_serves_only_its_own(hub, address)
+
+
+def test_a_replica_of_another_run_gets_nothing_in_and_learns_of_it(hub_and_address, credentials):
+    hub, address = hub_and_address
+    with contextlib.closing(Hub(Credentials.new(bool(credentials.certificate)))) as other:
+        connection = other.connect(address)
+        other.send(connection, Credit(1))
+        while not connection.closed:
+            other.poll(0)
+            assert hub.poll(0) == []
+    assert connection.lost_output
+    assert still_serves_only_its_own(hub, address)
+
+
+@pytest.mark.parametrize("credentials", [False], indirect=True)
+def test_a_recorded_handshake_does_not_work_twice(hub_and_address, credentials):
+    hub, address = hub_and_address
+    caller, listener = Handshake(credentials, True), Handshake(credentials, False)
+    opening = caller.opening()
+    proof = caller.receive(bytearray(listener.receive(bytearray(opening))))
+    assert credentials.secret not in opening + proof
+    with socket.create_connection(address) as stranger:
+        stranger.sendall(opening)
+        assert hub.poll(None) == []
+        stranger.sendall(proof + wire.encode(Credit(1)))
+        assert is_hung_up_on(hub, stranger)
+
+
+def test_silent_clients_neither_block_it_nor_pile_up(hub_and_address):
+    hub, address = hub_and_address
+    with contextlib.ExitStack() as stack:
+        silent = []
+        for _ in range(MOST_STRANGERS + 20):
+            silent.append(stack.enter_context(socket.create_connection(address)))
+            assert hub.poll(None) == []
+        assert still_serves_only_its_own(hub, address)
+        assert is_hung_up_on(hub, silent[0])
+
+
+def test_only_tls_hides_what_is_sent(hub_and_address, credentials):
+    hub, address = hub_and_address
+    message, overheard = Failed("the plain words"), b""
+    with open_listener() as tap:
+        hub.send(hub.connect(tap.getsockname()), message)
+        with tap.accept()[0] as near, socket.create_connection(address) as far:
+            while message not in [one for _, one in hub.poll(0.001)]:
+                for source, target in ((near, far), (far, near)):
+                    with contextlib.suppress(BlockingIOError):
+                        target.sendall(chunk := source.recv(65_536, socket.MSG_DONTWAIT))
+                        overheard += chunk
+    assert (b"the plain words" in overheard) == (not credentials.certificate)
+    assert credentials.secret not in overheard
+    assert str(credentials.secret) not in repr(credentials)
+
+
+def some_frames(rng):
+    messages = [Credit(5, 1.5), Join((Peer(1, "é"),)), HostUp("a", ("::1", 9)), Failed("x" * 300)]
+    chosen = rng.choices(messages, k=6)
+    return chosen, b"".join(map(wire.encode, chosen))
+
+
+def decoded_in_pieces(rng, stream):
+    decoder, messages = wire.FrameDecoder(), []
+    while stream:
+        cut = rng.randint(1, 40)
+        decoder.unread += stream[:cut]
+        messages += decoder.messages(has_waited=True)
+        stream = stream[cut:]
+    return messages
+
+
+def test_frames_decode_however_the_stream_is_cut():
+    for seed in range(200):
+        messages, stream = some_frames(rng := random.Random(seed))
+        assert decoded_in_pieces(rng, stream) == messages
+
+
+def test_damaged_frames_raise_our_own_errors_and_no_others():
+    refused = 0
+    for seed in range(5_000):
+        stream = bytearray(some_frames(rng := random.Random(seed))[1])
+        for _ in range(rng.randint(1, 4)):
+            at = rng.randrange(len(stream))
+            stream[at : at + rng.randint(0, 3)] = rng.randbytes(rng.randint(0, 3))
+        try:
+            decoded_in_pieces(rng, bytes(stream))
+        except (RunError, wire.UnreadableRecordError):
+            refused += 1
+    assert refused > 2_000
+
+
+def test_a_frame_past_the_limit_is_refused_by_its_header():
+    decoder = wire.FrameDecoder()
+    decoder.unread += struct.pack("!IBd", wire.MAX_PAYLOAD_BYTES + 1, 1, 0.0)
+    with pytest.raises(RunError, match="damaged"):
+        list(decoder.messages(has_waited=True))

@@ -117,7 +117,7 @@ def test_a_terminal_gets_a_live_table():
     command = [*COMMAND, "run", write_flow(ENDLESS)]
     with subprocess.Popen(command, stdout=theirs, stderr=theirs, env=environment) as process:
         screen = b""
-        while screen.count(b"records/s") < 3:
+        while screen.count(b"records/s") < 3 or b"step says 0" not in screen:
             screen += os.read(ours, 4096)
         process.terminate()
         while b"deletions" not in screen:

@@ -49,7 +49,8 @@ def test_after_an_outage_nothing_shrinks_until_the_backlog_is_gone(stalled, seco
     trial = experiment(pipeline, (0, 7), (5 + seconds, 3.5), (3 * seconds + 40, 0))
     stall(trial, 10, stalled, seconds)
     result = finished(trial)
-    cleared = next(m.time for m in result.timeline[10 + seconds :] if m.backlog < 7 * C)
+    # A second's worth of what the pools now pass is between replicas, and no longer ahead of them.
+    cleared = next(m.time for m in result.timeline[10 + seconds :] if m.backlog < 14 * C)
     for name in "ab":
         assert all(old <= new for old, new in pairwise(sizes(result, name, end=cleared - 1)))
         assert result.operators[name].peak_replicas <= 16

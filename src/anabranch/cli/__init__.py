@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from anabranch.cli import planning, running, simulating
+from anabranch.cli import measuring, planning, running, simulating
 from anabranch.model.errors import AnabranchError, InputError, NoPlacementError
 
 app = typer.Typer(
@@ -22,6 +22,8 @@ app.command()(planning.check)
 app.command()(simulating.simulate)
 app.command()(running.run)
 app.command()(running.profile)
+app.command()(measuring.probe)
+app.command()(measuring.testbed)
 
 
 def _show_version(asked: bool) -> None:

@@ -1,6 +1,8 @@
 """Arguments that several commands share."""
 
+import contextlib
 import json
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
@@ -9,9 +11,17 @@ import typer
 
 from anabranch.model.errors import InputError
 
+STRATEGIES = "optimal, cp, greedy-slots, greedy-distance, graph-partitioning or round-robin."
+
 PipelineFile = Annotated[Path, typer.Argument(metavar="PIPELINE", help="A YAML or JSON file.")]
 NetworkFile = Annotated[Path, typer.Argument(metavar="NETWORK", help="A YAML or JSON file.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object instead.")]
+FlowArgs = Annotated[
+    list[str] | None, typer.Argument(metavar="[-- ARGS]", help="The file's own sys.argv.")
+]
+Output = Annotated[
+    Path | None, typer.Option("--output", "-o", metavar="FILE", help="YAML, or JSON by its name.")
+]
 Slots = Annotated[
     int | None, typer.Option(metavar="N", min=1, help="The most replicas, without a network.")
 ]
@@ -34,3 +44,19 @@ def quantity(flag: str, text: str, parse: Callable[[str], float]) -> float:
 
 def json_text(data: Any) -> str:
     return json.dumps(data, indent=2, allow_nan=False) + "\n"
+
+
+def save_and_print(
+    measure: Callable[[], Any], output: Path | None, inputs: list[Path], as_json: bool
+) -> None:
+    import yaml
+
+    from anabranch.formats.output import saving
+
+    with saving(output, inputs) as save:
+        # What others print meanwhile is no part of the result.
+        with contextlib.redirect_stdout(sys.stderr):
+            data = measure()
+        text = yaml.safe_dump(data, sort_keys=False, allow_unicode=True, default_flow_style=None)
+        save(json_text(data) if output and output.suffix == ".json" else text)
+    print(json_text(data) if as_json else text, end="")

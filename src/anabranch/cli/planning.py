@@ -5,17 +5,16 @@ from typing import Annotated
 
 import typer
 
-from anabranch.cli.options import AsJson, NetworkFile, PipelineFile, json_text, quantity
+from anabranch.cli.options import STRATEGIES, AsJson, NetworkFile, PipelineFile, json_text, quantity
 from anabranch.model.units import parse_duration, parse_rate
 
 _INTERRUPTED = 130
-_STRATEGIES = "optimal, cp, greedy-slots, greedy-distance, graph-partitioning or round-robin."
 
 
 def plan(
     pipeline: PipelineFile,
     network: NetworkFile,
-    strategy: Annotated[str, typer.Option(metavar="NAME", help=_STRATEGIES)] = "optimal",
+    strategy: Annotated[str, typer.Option(metavar="NAME", help=STRATEGIES)] = "optimal",
     time_limit: Annotated[
         str, typer.Option(metavar="TIME", help="Then return the best placement found so far.")
     ] = "10s",

@@ -1,6 +1,5 @@
 """`anabranch run` and `profile`."""
 
-import contextlib
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -9,21 +8,21 @@ import typer
 
 from anabranch.cli.options import (
     AsJson,
+    FlowArgs,
     GrowAt,
+    Output,
     Period,
     ShrinkAt,
     Slots,
     TargetLoad,
     json_text,
     quantity,
+    save_and_print,
 )
 from anabranch.model.units import parse_duration
 from anabranch.scaling.policy import Scaling
 
 FlowFile = Annotated[Path, typer.Argument(metavar="FLOW.py", help="A Python file with a Flow.")]
-FlowArgs = Annotated[
-    list[str] | None, typer.Argument(metavar="[-- ARGS]", help="The file's own sys.argv.")
-]
 
 
 def run(
@@ -37,11 +36,21 @@ def run(
         list[str] | None, typer.Option(metavar="STEP", help="Give up this step's saved state.")
     ] = None,
     network: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Plan on it; each node gets a local host.")
+        Path | None, typer.Option(metavar="FILE", help="Plan on it; each node gets a host.")
     ] = None,
     pipeline: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Measured figures, by step name.")
     ] = None,
+    plan: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Start from this plan for the network.")
+    ] = None,
+    watch_plan: Annotated[
+        bool, typer.Option("--watch-plan", help="Move whenever the plan's file changes.")
+    ] = False,
+    ray: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Run on this Ray cluster, or on 'auto'.")
+    ] = None,
+    tls: Annotated[bool, typer.Option("--tls", help="Encrypt all that replicas send.")] = False,
     no_sample: Annotated[
         bool, typer.Option("--no-sample", help="Plan without first running the steps on a sample.")
     ] = False,
@@ -72,6 +81,10 @@ def run(
             flow,
             network=load_network(network) if network else None,
             pipeline=load_pipeline(pipeline) if pipeline else None,
+            plan=plan,
+            watch_plan=watch_plan,
+            ray=ray,
+            tls=tls,
             slots=slots,
             args=args or (),
             state=state,
@@ -94,10 +107,7 @@ def run(
 def profile(
     flow: FlowFile,
     args: FlowArgs = None,
-    output: Annotated[
-        Path | None,
-        typer.Option("--output", "-o", metavar="FILE", help="YAML, or JSON by its name."),
-    ] = None,
+    output: Output = None,
     records: Annotated[int, typer.Option(metavar="N", min=1, help="From each source.")] = 10_000,
     time_limit: Annotated[str, typer.Option(metavar="TIME", help="For reading them.")] = "10s",
     as_json: AsJson = False,
@@ -106,17 +116,9 @@ def profile(
 
     Example: anabranch profile examples/wordcount.py -o measured.yaml
     """
-    import yaml
-
-    from anabranch.formats.output import saving
     from anabranch.runtime import api
 
     seconds = quantity("--time-limit", time_limit, parse_duration)
-    with saving(output, [flow]) as save:
-        with contextlib.redirect_stdout(
-            sys.stderr
-        ):  # What the steps print is no part of the result.
-            data = api.profile_data(flow, args or (), records, seconds)
-        text = yaml.safe_dump(data, sort_keys=False, allow_unicode=True, default_flow_style=None)
-        save(json_text(data) if output and output.suffix == ".json" else text)
-    print(json_text(data) if as_json else text, end="")
+    save_and_print(
+        lambda: api.profile_data(flow, args or (), records, seconds), output, [flow], as_json
+    )

@@ -59,7 +59,8 @@ class WholeFileWriter(_FileWriter):
 class GrowingFileWriter(_FileWriter):
     """Records gather in a segment in the state folder, which a commit appends to the file.
 
-    A segment is removed only once it is in the file, so a commit can be repeated.
+    A segment is removed only once it is in the file, so a commit can be repeated. It puts the same
+    bytes in the same place, so even a repeat by a process that was taken for dead does no harm.
     """
 
     def __init__(
@@ -70,7 +71,7 @@ class GrowingFileWriter(_FileWriter):
         self._folder, self._target = context.folder, Path(path).resolve()
         self._segment: BinaryIO | None = None
         self._start = self._end = 0
-        self._is_new = not context.saved
+        self._is_new, self._is_trimmed = not context.saved, False
         if self._target.is_dir() or not os.access(self._target.parent, os.W_OK):
             raise InputError(f"{path}: cannot write it. Name a file in a folder that exists.")
         if context.saved:
@@ -112,8 +113,12 @@ class GrowingFileWriter(_FileWriter):
         if not segment.exists():
             return
         try:
-            with self._target.open("ab") as target, segment.open("rb") as source:
-                target.truncate(prepared["start"])
+            self._target.touch()
+            with self._target.open("r+b") as target, segment.open("rb") as source:
+                if not self._is_trimmed:
+                    target.truncate(prepared["start"])
+                    self._is_trimmed = True
+                target.seek(prepared["start"])
                 shutil.copyfileobj(source, target)
                 target.flush()
                 os.fsync(target.fileno())

@@ -55,6 +55,10 @@ class _LineFiles(Source, Sink):
     def uses_stdout(self) -> bool:
         return any(path == _STANDARD or is_stdout(path) for path in self._paths)
 
+    @property
+    def uses_files(self) -> bool:
+        return not all("{node}" in path for path in self._paths)
+
     def reader(self, context: Context) -> Reader:
         owned = [
             _own_path("/dev/stdin" if one == _STANDARD else one, context) for one in self._paths

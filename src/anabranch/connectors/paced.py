@@ -31,6 +31,10 @@ class Paced(Source):
     def can_replay(self) -> bool:
         return self._source.can_replay
 
+    @property
+    def uses_files(self) -> bool:
+        return self._source.uses_files
+
     def for_sampling(self) -> Source | None:
         return self._source.for_sampling()
 

@@ -103,6 +103,11 @@ class Source(ABC):
     def is_endless(self) -> bool:
         return False
 
+    @property
+    def uses_files(self) -> bool:
+        """Unless its step is pinned, it then stays on the machine where the run was started."""
+        return False
+
     def for_sampling(self) -> "Source | None":
         """A source that can be read without any effect on this one, if there is one."""
         return self if self.can_replay else None
@@ -117,6 +122,11 @@ class Sink(ABC):
     @property
     def uses_stdout(self) -> bool:
         return False
+
+    @property
+    def uses_files(self) -> bool:
+        """As for a `Source`."""
+        return self.uses_stdout
 
     def abandon(self, context: Context) -> None:  # noqa: B027
         """Clear up after a writer whose process ended without a commit."""

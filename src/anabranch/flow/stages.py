@@ -1,6 +1,6 @@
 """A flow as operators: each is one step, with the steps that are fused into it."""
 
-from collections.abc import Set
+from collections.abc import Mapping, Set
 from dataclasses import dataclass, field
 
 from anabranch.flow.builder import Flow, steps_of
@@ -49,7 +49,11 @@ class Stage:
 
     @property
     def has_connector(self) -> bool:
-        return any(step.kind in ("source", "sink") for step in self.steps)
+        return bool(self.connectors)
+
+    @property
+    def connectors(self) -> list[Step]:
+        return [step for step in self.steps if step.kind in ("source", "sink")]
 
     @property
     def is_keyed(self) -> bool:
@@ -83,3 +87,8 @@ def stages_of(flow: Flow) -> dict[str, Stage]:
             sender.outlets.append(outlet)
             home[step.name].inlets.append((sender.name, outlet))
     return {name: stage for name, stage in home.items() if stage.name == name}
+
+
+def writes_to_stdout(stages: Mapping[str, Stage]) -> bool:
+    steps = (step for stage in stages.values() for step in stage.steps)
+    return any(step.kind == "sink" and step.action.uses_stdout for step in steps)

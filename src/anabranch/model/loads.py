@@ -73,7 +73,7 @@ def evaluate(pipeline: Pipeline, network: Network, placement: Placement) -> Eval
     rates = rates_of(pipeline, replicas)
     on_network: dict[tuple[ResourceKind, int, int], Load] = {}
     traffic = 0.0
-    for receiver, senders in _crossings(rates.streams, network, placement, replicas).items():
+    for receiver, senders in crossings(rates.streams, network, placement, replicas).items():
         for sender, stream, bits in senders:
             traffic += bits
             for kind, first, second, capacity in resources_between(network, sender, receiver):
@@ -89,11 +89,11 @@ def evaluate(pipeline: Pipeline, network: Network, placement: Placement) -> Eval
     return Evaluation(loads, traffic)
 
 
-def _crossings(
+def crossings(
     streams: list[Stream], network: Network, placement: Placement, replicas: Mapping[str, int]
 ) -> dict[int, list[tuple[int, tuple[str, str], float]]]:
     """For each receiving node: the sending node, the stream and the bits."""
-    crossings: dict[int, list[tuple[int, tuple[str, str], float]]] = defaultdict(list)
+    found: dict[int, list[tuple[int, tuple[str, str], float]]] = defaultdict(list)
     for stream in streams:
         if stream.grouping == "local" or not stream.bits:
             continue
@@ -102,12 +102,12 @@ def _crossings(
         senders = [(network.index[node], n) for node, n in placement[stream.sender].items()]
         for node, readers in placement[stream.reader].items():
             receiver = network.index[node]
-            crossings[receiver] += [
+            found[receiver] += [
                 (sender, ends, per_pair * count * readers)
                 for sender, count in senders
                 if sender != receiver
             ]
-    return crossings
+    return found
 
 
 def resources_between(

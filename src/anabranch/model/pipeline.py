@@ -67,6 +67,14 @@ class Pipeline:
     def sources(self) -> list[Operator]:
         return [operator for operator in self.operators.values() if not operator.inputs]
 
+    def is_local(self, name: str) -> bool:
+        """Whether a `local` stream ties the operator's replicas to their nodes."""
+        return any(
+            stream.grouping == "local" and name in (reader.name, stream.sender)
+            for reader in self.operators.values()
+            for stream in reader.inputs
+        )
+
     def error(self, operator: str, *keys: str | int, problem: str) -> InputError:
         return self.origin.error(("operators", operator, *keys), problem)
 

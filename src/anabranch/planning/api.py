@@ -143,13 +143,18 @@ def check(
     """
     _expect_model(pipeline, network)
     rate_bps, seconds = rate_of(rate), seconds_of("time_limit", time_limit)
-    allowed = allowances(pipeline, network)
-    given = load_complete(placement, allowed, network.index)
-    began = time.perf_counter()
-    if broken := broken_rule(pipeline, network, allowed, given):
-        raise NoPlacementError(f"this one breaks a rule: {broken}.")
-    result = replace(_scored(pipeline, network, given, "given", began), rate_bps=rate_bps)
+    result = replace(given(pipeline, network, placement), rate_bps=rate_bps)
     return _beside(result, _yardstick(pipeline, network, seconds, at_most=math.inf))
+
+
+def given(pipeline: Pipeline, network: Network, source: PlacementSource) -> Plan:
+    """Like `check`, with no search for a bound."""
+    allowed = allowances(pipeline, network)
+    placement = load_complete(source, allowed, network.index)
+    began = time.perf_counter()
+    if broken := broken_rule(pipeline, network, allowed, placement):
+        raise NoPlacementError(f"this one breaks a rule: {broken}.")
+    return _scored(pipeline, network, placement, "given", began)
 
 
 def explain(

@@ -63,25 +63,28 @@ class Custody:
     def begin(self, groups: bytes) -> None:
         self._owned.update(groups)
 
-    def greet(self, senders: Iterable[Peer], scales: bool) -> list[Send]:
-        """Call it whenever the predecessors change, with the new ones."""
-        owned = Own(bytes(sorted(self._owned)))
-        sends = [Send(peer, owned) for peer in senders if peer.operator in self._keyed_senders]
+    def greet(self, senders: Iterable[Peer], changes: bool) -> list[Send]:
+        """Call it whenever the predecessors change, with the new ones.
+
+        Only a pool that `changes` needs an arranger.
+        """
+        keyed = [peer for peer in senders if peer.operator in self._keyed_senders]
+        # Ahead of `Own`, without which a herald proposes nothing.
+        sends = self._tell_of_leaving(keyed) if self.is_shedding else []
+        sends += [Send(peer, Own(bytes(sorted(self._owned)))) for peer in keyed]
         membership = self._membership
-        if scales and membership.me.herald and self._arranger not in membership.predecessors:
-            for id, peer in sorted(self._senders().items()):
-                if peer.herald:
-                    self._arranger = id
-                    return [*sends, Send(peer, Arrange())]
+        heralds = [peer for peer in self._senders().values() if peer.herald]
+        if changes and heralds and membership.me.herald and self._arranger not in self._senders():
+            chosen = self._chosen_of(heralds)
+            self._arranger = chosen.id
+            sends.append(Send(chosen, Arrange()))
         return sends
 
     def shed(self) -> list[Send]:
-        if self._membership.me.keeper:
+        if self._membership.must_stay:
             return []
         self.is_shedding = True
-        heralds = [peer for peer in self._senders().values() if peer.herald]
-        self._uncleared = {peer.id for peer in heralds}
-        return [Send(peer, Shed()) for peer in heralds]
+        return self._tell_of_leaving(self._senders().values())
 
     def receive(
         self, sender: Peer, message: Give | Released | Flushed | Handover | Cleared
@@ -127,6 +130,15 @@ class Custody:
         groups = self._arrivals.popleft().groups
         self._owned.update(groups)
         return [Send(peer, Own(groups)) for peer in self._senders().values()]
+
+    def _chosen_of(self, heralds: Iterable[Peer]) -> Peer:
+        """A herald arranges until it has left, and this pool's herald and its heir choose alike."""
+        return min(heralds, key=lambda peer: (peer.operator, peer.index, peer.term))
+
+    def _tell_of_leaving(self, senders: Iterable[Peer]) -> list[Send]:
+        heralds = [peer for peer in senders if peer.herald]
+        self._uncleared.update(peer.id for peer in heralds)
+        return [Send(peer, Shed()) for peer in heralds]
 
     def _senders(self) -> dict[int, Peer]:
         predecessors = self._membership.predecessors.items()

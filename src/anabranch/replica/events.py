@@ -16,6 +16,8 @@ class Data(Message, frozen=True):
     records: Batch
     size: int = 0
     """Bytes as received; 0 where the driver does not know."""
+    seconds: float = 0.0
+    """How long its channel was busy with it and no earlier batch, less the latency."""
 
 
 class Credit(Message, frozen=True):
@@ -85,6 +87,12 @@ class Scale(Struct, frozen=True):
     change: int
 
 
+class Relocate(Struct, frozen=True):
+    """A decision made for the replica: go to this node."""
+
+    node: str
+
+
 class Checkpoint(Struct, frozen=True):
     """To a source: begin this snapshot. After the last, read no more."""
 
@@ -96,11 +104,14 @@ class Alarm(Struct, frozen=True):
     """A window in processing time is due."""
 
 
-Event = Received | Spawned | Done | Tick | Scale | Checkpoint | Alarm
+Event = Received | Spawned | Done | Tick | Scale | Relocate | Checkpoint | Alarm
 
 
 class Spawn(Struct, frozen=True):
+    """Get copies from `Replica.hosts_to_ask`. End them if `Spawned` leads to no announcement."""
+
     count: int
+    is_heir: bool = False
 
 
 class Read(Struct, frozen=True):

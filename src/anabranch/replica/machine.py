@@ -1,10 +1,9 @@
 """A replica as a state machine. Its driver supplies the clock, the sockets and the user's code."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
 from random import Random
 
-from anabranch.model.pipeline import Grouping
 from anabranch.replica.custody import Custody, Stage
 from anabranch.replica.events import (
     Advance,
@@ -22,6 +21,7 @@ from anabranch.replica.events import (
     Progress,
     Read,
     Received,
+    Relocate,
     Resume,
     Scale,
     Snapshot,
@@ -44,35 +44,21 @@ from anabranch.replica.key_messages import (
     Released,
     Shed,
 )
-from anabranch.replica.limits import Limits
 from anabranch.replica.meter import Meter, Pace
 from anabranch.replica.outbox import Outbox
-from anabranch.scaling.figures import Outlook, Status
+from anabranch.replica.role import Role
+from anabranch.scaling.bearings import Bearings
+from anabranch.scaling.figures import Bottleneck, Outlook, Status
 from anabranch.scaling.lookahead import Lookahead
 from anabranch.scaling.membership import Membership, Phase
 from anabranch.scaling.messages import Ack, Join, Leave, Message, Peer, Permits, Send, Start
 from anabranch.scaling.policy import Probabilistic, Scaling
-from anabranch.scaling.route import Route
 
 _NOT_WORKING = (Phase.WAITING, Phase.DEPARTING, Phase.GONE)
 _SLICES_BY_CHANCE = 6
 _NEWS = 0.05
 _DRAINED = -1
 """In the inbox, the sender of the marker behind the last record of groups that are moving."""
-
-
-@dataclass(frozen=True)
-class Role:
-    """What all replicas of an operator have in common."""
-
-    upstream: Mapping[str, Grouping]
-    routes: Sequence[Route]
-    scaling: Scaling | None = None
-    """None where `Scale` events make all decisions."""
-    scales: bool = True
-    limits: Limits = field(default_factory=Limits)
-    lateness: float | None = None
-    """How long its windows stay open after their end; None if it has none."""
 
 
 class Replica:
@@ -105,6 +91,8 @@ class Replica:
             self.tick_seconds = self._lookahead.tick_seconds
         elif role.scaling and role.scales:
             self._probabilistic = Probabilistic(role.scaling, Random(seed))
+        period = (role.scaling or Scaling).period_seconds
+        self.bearings = Bearings(role.terrain, self.membership, period) if role.terrain else None
         self._reading = not role.upstream
         self._work: Work | None = None
         self._closed_to = self._frontier.reached.watermark
@@ -144,8 +132,25 @@ class Replica:
         return bool(self._custody and self._custody.is_shedding)
 
     @property
+    def is_free(self) -> bool:
+        """It has no action under way."""
+        return self.phase is Phase.ACTIVE and not self.is_shedding
+
+    @property
     def unsent(self) -> int:
         return self.outbox.waiting
+
+    @property
+    def links(self) -> tuple[float, tuple[str, str] | None]:
+        return (self.bearings.cost, self.bearings.full_link) if self.bearings else (0.0, None)
+
+    def hosts_to_ask(
+        self, missing: int, found: Sequence[str], full: Collection[str]
+    ) -> Counter[str]:
+        """For how many more copies to ask which nodes, given those that have given or refused."""
+        if self.bearings:
+            return self.bearings.hosts_to_ask(missing, found, full)
+        return Counter({} if full else {self.membership.me.node: missing})
 
     def has_credit(self, reader: Peer) -> bool:
         return self.outbox.has_credit(reader)
@@ -158,6 +163,8 @@ class Replica:
         # Records and their credit are nearly all events, so they are told apart the quickest way.
         if type(event) is Received and type(event.message) is Data:
             self.inbox.put(event.sender, event.message)
+            if self.bearings:
+                self.bearings.note_batch(event.sender, event.message.size, event.message.seconds)
         elif type(event) is Received and type(event.message) is Credit:
             self.outbox.add_credit(event.sender, event.message)
         elif type(event) is Done:
@@ -180,9 +187,7 @@ class Replica:
                 effects += self._receive(sender, message)
                 is_occasion = self.phase is not before or isinstance(message, Outlook | Permits)
             case Spawned(copies):
-                effects += self.membership.spawned(copies)
-                if lookahead:
-                    lookahead.got(len(copies))
+                effects += self._spawned(copies)
             case Tick(now, due) if lookahead:
                 effects += lookahead.tick(now, due, self)
             case Tick(now) if self._probabilistic:
@@ -190,6 +195,8 @@ class Replica:
                 change = 0 if load is None else self._probabilistic.decide(load)
             case Scale():
                 change = event.change
+            case Relocate(node) if self.is_free:
+                effects += self._move(node)
             case Checkpoint(epoch, is_last):
                 self._suspended = is_last and self._reading
                 self._frontier.set_at_source(epoch=epoch)
@@ -200,9 +207,10 @@ class Replica:
         effects += self._follow_views()
         if type(event) is Tick:
             effects += self.outbox.arrange(not self._finished, self.is_blocked)
+            effects += self._take_bearings(event.now)
         if not is_occasion:
             return effects
-        if self.phase is Phase.ACTIVE and not self.is_shedding:
+        if self.is_free:
             if lookahead and self._role.scales and not change:
                 change = lookahead.decide(self)
             if change:
@@ -218,7 +226,11 @@ class Replica:
                 if self._custody:
                     self._custody.begin(message.groups)
                 return self.membership.receive(sender, message)
+            case Bottleneck() if self.bearings:
+                return self.bearings.hear(message)
             case Outlook() | Status() if self._lookahead:
+                if self.bearings and type(message) is Outlook:
+                    self.bearings.note_outlook(message)
                 return self._lookahead.receive(sender, message, self)
             case Progress():
                 self._frontier.is_in_use = True
@@ -287,14 +299,39 @@ class Replica:
             return []
         return self._lookahead.report(self, self._role.scales)
 
+    def _take_bearings(self, now: float) -> list[Effect]:
+        if not self.bearings or not self.membership.is_taking_input:
+            return []
+        sends = self.bearings.tick(now, self.is_behind)
+        moves = self._role.moves and self.is_free and self.bearings.wants_to_move()
+        return [*sends, *(self._move(None) if moves else ())]
+
+    def _move(self, ordered_to: str | None) -> list[Effect]:
+        self.membership.move()
+        if self.bearings:
+            self.bearings.begin_move(ordered_to)
+        return [Spawn(1, is_heir=True)]
+
+    def _spawned(self, copies: tuple[Peer, ...]) -> list[Send]:
+        if not self.membership.is_moving and self._lookahead:
+            self._lookahead.got(len(copies))
+        if not self.bearings:
+            return self.membership.spawned(copies)
+        if self.membership.is_moving and not self.bearings.still_wants_to_move:
+            copies = ()
+        return self.bearings.tell(copies) + self.membership.spawned(copies)
+
     def _scale(self, change: int) -> Sequence[Effect]:
         if change < 0:
-            return self._custody.shed() if self._custody else self._retire()
+            return self._leave()
         if not (count := self.membership.duplicate(change)):
             return []
         if self._lookahead:
             self._lookahead.asked_for(count)
         return [Spawn(count)]
+
+    def _leave(self) -> list[Send]:
+        return self._custody.shed() if self._custody else self._retire()
 
     def _retire(self) -> list[Send]:
         sends = self.membership.retire()
@@ -307,6 +344,10 @@ class Replica:
         has_ended = not self._reading and not membership.predecessors
         if has_ended and membership.phase in (Phase.ACTIVE, Phase.SPAWNING):
             membership.end_input()
+        if membership.has_heir and self._lookahead:
+            self._lookahead.resign()
+        if membership.has_heir and self.is_free:
+            sends += self._leave()
         if self._custody and self._custody.may_retire and membership.phase is Phase.ACTIVE:
             sends += self._retire()
         changed, membership.changed = membership.changed, {}
@@ -329,11 +370,13 @@ class Replica:
             # A predecessor that has been told of this replica's leaving may itself be gone by now.
             self.inbox.close_all()
         elif changed:
+            if self.bearings:
+                self.bearings.note_change()
             if self._lookahead and any(peer.herald for peer in changed.values()):
                 self._lookahead.follow(membership.predecessors)
             senders = [peer for id, peer in changed.items() if id in membership.predecessors]
             if self._custody:
-                sends += self._custody.greet(senders, self._role.scales)
+                sends += self._custody.greet(senders, self._role.scales or self._role.moves)
             sends += self.inbox.open(senders, self._meter.slice, self._pace.capacity)
         return sends
 

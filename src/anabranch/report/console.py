@@ -41,6 +41,17 @@ def counting(template: str) -> Iterator[Callable[[float], None]]:
         yield lambda count: status.update(template.format(count))
 
 
+@contextlib.contextmanager
+def progress_bar(title: str) -> Iterator[Callable[[int, int], None]]:
+    """Yields a function that takes how much is done, and of how much. On a terminal only."""
+    from rich.progress import Progress
+
+    console = open_console(sys.stderr)
+    with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
+        task = bar.add_task(title, total=None)
+        yield lambda done, total: bar.update(task, completed=done, total=total)
+
+
 def show_table(console: Console, table: Table) -> None:
     """Print without the spaces that pad the last column."""
     with console.capture() as captured:

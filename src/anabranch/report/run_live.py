@@ -135,6 +135,9 @@ class RunDisplay:
     def _say_changes(self, previous: RunStatus, status: RunStatus) -> None:
         if status.stopped and not previous.stopped:
             say(self._console, _DRAINING, "yellow")
+        if status.waiting and status.waiting != previous.waiting:
+            line = f"{status.waiting} Waiting for it to come back."
+            say(self._console, f"{status.seconds:6.1f} s  {line}", "yellow")
         for crash in status.crashes[len(previous.crashes) :]:
             line = f"{crash}. Going back to the last snapshot."
             say(self._console, f"{status.seconds:6.1f} s  {line}", "yellow")
@@ -148,6 +151,8 @@ class RunDisplay:
                 )
                 if count
             ]
+            if moved := now.moves - before.moves:
+                changes.append(f"{counted(moved, 'replica')} moved")
             if changes:
                 where = f" ({spread(now.nodes)})" if status.plan and now.nodes else ""
                 line = f"{name}: {', '.join(changes)}, now {now.replicas}{where}"

@@ -24,6 +24,8 @@ def show_run(console: Console, status: RunStatus) -> None:
         table.add_row(name, *(f"{count:,}" for count in counts))
     show_table(console, table)
     for name, op in status.operators.items():
+        if op.moves:
+            say(console, f"{name} moved {counted(op.moves, 'replica')} to another node.")
         if op.errors:
             say(console, f"{name} failed on {counted(op.errors, 'record')}.", "yellow")
         if op.late:
@@ -42,6 +44,7 @@ def run_data(status: RunStatus) -> dict[str, Any]:
         "peak_replicas",
         "duplications",
         "deletions",
+        "moves",
     )
     return {
         "format": FORMAT,

@@ -48,6 +48,9 @@ def show_simulation(console: Console, result: Simulation) -> None:
         table.add_row(f"replicas of {name}", *cells, bars)
     add_series("backlog", [moment.backlog for moment in timeline])
     show_table(console, table)
+    for name, operator in result.operators.items():
+        if operator.moves:
+            say(console, f"{name} moved {counted(operator.moves, 'replica')} to another node.")
     if result.notes:
         say(console)
     for note in result.notes[:_NOTES_SHOWN]:

@@ -14,13 +14,16 @@ from anabranch.flow.loading import is_loading, load_flow
 from anabranch.flow.stages import Stage, stages_of
 from anabranch.formats.arguments import argument, seconds_of
 from anabranch.formats.pipeline_file import load_pipeline
+from anabranch.formats.placement_file import PlacementSource
 from anabranch.formats.text import PathLike
 from anabranch.model.errors import AnabranchError, InputError, expect_loaded
 from anabranch.model.network import Network
 from anabranch.model.pipeline import MAX_REPLICAS, Pipeline
-from anabranch.runtime import deployment as deployments
 from anabranch.runtime.attempt import Job
+from anabranch.runtime.cluster import Cluster
+from anabranch.runtime.deployment import Deployer
 from anabranch.runtime.progress import RunStatus
+from anabranch.runtime.steering import Steering
 from anabranch.runtime.store import Store
 from anabranch.runtime.supervisor import Supervisor
 from anabranch.scaling.policy import Scaling
@@ -33,6 +36,10 @@ def run(
     *,
     network: Network | None = None,
     pipeline: Pipeline | None = None,
+    plan: PlacementSource | None = None,
+    watch_plan: bool = False,
+    ray: str | None = None,
+    tls: bool = False,
     slots: int | None = None,
     args: Sequence[str] = (),
     state: PathLike | None = None,
@@ -48,10 +55,12 @@ def run(
 ) -> RunStatus:
     """Run a `Flow`, or the one in a Python file, until its input ends.
 
-    With a `network` it is planned first and each node gets a local host; `pipeline` then supplies
-    measured figures by step name, or else a `sample` of the input does. Without a network, a single
-    host of `slots` slots holds everything. With a `state` folder the run takes snapshots, recovers
-    from crashes, and goes on where the last one stopped, less the steps in `drop_state`.
+    With a `network` it is planned first, unless a `plan` is given; `pipeline` then supplies figures
+    by step name, or else a `sample` of the input does. With `watch_plan`, the running flow
+    moves whenever the plan's file changes. Each node gets a host on this machine, or on the Ray
+    cluster at the address `ray`, and `tls` encrypts what they send. Without a network, a host has
+    `slots` slots. With a `state` folder the run takes snapshots, recovers from crashes, and goes on
+    where the last one stopped, less the steps in `drop_state`.
 
     A file sees `args` in `sys.argv`. Replicas decide every `period` seconds. `on_status` is called
     several times a second. In the main thread, a first Ctrl-C drains the flow, or suspends it if it
@@ -71,25 +80,36 @@ def run(
     for given, kind in ((network, Network), (pipeline, Pipeline)):
         if given is not None:
             expect_loaded(given, kind)
-    built = _built(flow, args)
+    if plan is not None and network is None:
+        raise InputError("a plan needs the network that it was made for.")
+    if watch_plan and not isinstance(plan, str | os.PathLike):
+        raise InputError("there is no plan to watch. Name its file too.")
+    built = built_flow(flow, args)
     stages = stages_of(built)
     _warn_of_results_that_never_come(stages)
-    shipped = _pickled(flow) if isinstance(flow, Flow) else os.fspath(flow)
-    if network is not None and pipeline is None and sample:
+    shipped = shippable(flow)
+    if (network is not None or ray is not None) and pipeline is None and sample:
         pipeline = _sampled(built.name, stages)
     model = pipeline_of(built.name, stages, pipeline)
-    plan = None
-    if network is None:
-        deployment = deployments.on_one_host(stages, model, slots, scaling)
-    else:
-        from anabranch.planning import api as planning
+    with contextlib.ExitStack() as stack:
+        store = None if state is None else Store(state)
+        if store:
+            stack.enter_context(store.lock)
+        cluster = Cluster()
+        if ray is not None:
+            from anabranch.runtime.on_ray.cluster import ray_cluster
 
-        plan = planning.plan(deployments.with_starting_sizes(model, network), network)
-        deployment = deployments.from_plan(stages, model, plan, scaling)
-    supervisor = Supervisor(Job(shipped, args, stages, deployment), plan, on_status)
-    store = None if state is None else Store(state)
-    with store.lock if store else contextlib.nullcontext():
-        return supervisor.run(store, seconds, dropped)
+            cluster = stack.enter_context(ray_cluster(argument("ray", ray).name(), shipped, stages))
+            network = network or cluster.network(model, slots)
+            saved = None if plan is None else Deployer(stages, model, network, None).checked(plan)
+            model = cluster.settle(model, network, saved.placement if saved else None)
+        deployer, steering = Deployer(stages, model, network, scaling, slots), None
+        if watch_plan and isinstance(plan, str | os.PathLike):
+            steering = Steering(plan, deployer)
+        if plan is not None:
+            deployer.plan = deployer.checked(plan)
+        job = Job(shipped, args, stages, cluster, tls, steering)
+        return Supervisor(job, deployer, on_status).run(store, seconds, dropped)
 
 
 def profile(
@@ -114,7 +134,7 @@ def profile_data(
         argument("records", records).whole(1, 10**9),
         seconds_of("time_limit", time_limit),
     )
-    built = _built(flow, args)
+    built = built_flow(flow, args)
     return profiling.measure(built.name, stages_of(built), count, seconds)
 
 
@@ -148,7 +168,7 @@ def _warn_of_results_that_never_come(stages: Mapping[str, Stage]) -> None:
             endless[name] = source
 
 
-def _built(flow: Flow | PathLike, args: Sequence[str]) -> Flow:
+def built_flow(flow: Flow | PathLike, args: Sequence[str]) -> Flow:
     if is_loading():
         raise InputError(
             "the flow's file calls run() while it is being loaded. Put that call under "
@@ -169,7 +189,9 @@ def _load(path: PathLike, args: Sequence[str]) -> Flow:
         sys.argv = argv
 
 
-def _pickled(flow: Flow) -> bytes:
+def shippable(flow: Flow | PathLike) -> str | bytes:
+    if not isinstance(flow, Flow):
+        return os.fspath(flow)
     import cloudpickle
 
     try:

@@ -1,33 +1,38 @@
 """One life of a run's processes, as the supervisor sees it. It takes no part in scaling."""
 
-import secrets
 import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from anabranch.flow.stages import Stage
 from anabranch.model.errors import InputError, RunError
+from anabranch.runtime.cluster import Cluster
+from anabranch.runtime.connection import SILENCE_SECONDS, Connection
 from anabranch.runtime.control import (
     LAST_EPOCH,
+    Address,
     Begin,
     BeginSnapshot,
     Commit,
     Committed,
     Deployment,
+    Directory,
     Drain,
     Failed,
     HostUp,
     Launch,
+    Pulse,
     Ready,
     Report,
+    Rework,
     Saved,
-    StateFolder,
 )
-from anabranch.runtime.hub import Connection, Hub, open_listener
-from anabranch.runtime.launching import launched
+from anabranch.runtime.credentials import Credentials
+from anabranch.runtime.hub import Hub
 from anabranch.runtime.progress import Progress
 from anabranch.runtime.snapshots import Snapshots
+from anabranch.runtime.steering import Steering
 from anabranch.runtime.store import Store
 from anabranch.scaling.messages import Message, Peer
 
@@ -36,7 +41,11 @@ _WAIT_FOR_THE_CAUSE_SECONDS = 2.0
 
 
 class CrashError(RunError):
-    """A process died, through no error that it could report."""
+    """A process died or was cut off, through no error that it could report."""
+
+    def __init__(self, text: str, cut: tuple[str, str] | None = None) -> None:
+        super().__init__(text)
+        self.cut = cut
 
 
 @dataclass(frozen=True)
@@ -44,46 +53,66 @@ class Job:
     flow: str | bytes
     args: Sequence[str]
     stages: Mapping[str, Stage]
-    deployment: Deployment
+    cluster: Cluster
+    tls: bool = False
+    steering: Steering | None = None
+    rework: Rework | None = None
 
 
 class Attempt:
     def __init__(
-        self, job: Job, progress: Progress, signals: Sequence[int], snapshots: Snapshots | None
+        self, job: Job, deployment: Deployment, progress: Progress, snapshots: Snapshots | None
     ) -> None:
         self.is_stopping = False
         """The sources were told to stop before their input ended."""
-        self._job, self._progress, self._signals = job, progress, signals
+        self._job, self._deployment, self._progress = job, deployment, progress
         self._snapshots = snapshots
-        self._secret = secrets.token_bytes(32)
-        self._hub = Hub(self._secret)
+        self._credentials = Credentials.new(job.tls)
+        self._hub = Hub(self._credentials)
         self._hosts: dict[str, Connection] = {}
+        self._addresses: dict[str, Address] = {}
+        self._nodes: dict[Connection, str] = {}
         self._first_replicas: list[Peer] = []
         self._unfinished: set[int] = set()
         self._uncommitted: set[int] = set()
         self._started = self._closing = False
         self._consequence: tuple[float, str] | None = None
 
-    def run(self, store: Store | None, on_turn: Callable[[], object]) -> None:
-        job, listener = self._job, open_listener()
-        self._hub.listen(listener)
-        generation = secrets.token_hex(4)
-        state = StateFolder(str(store.folder), store.manifest.parts, generation) if store else None
-        address = listener.getsockname()
-        launch = Launch(
-            job.flow, list(job.args), sys.path, job.deployment, address, self._secret, state
-        )
-        with launched(self._hub, launch, [store.lock.fileno()] if store else []):
+    def run(
+        self, store: Store | None, signals: Sequence[int], on_turn: Callable[[], object]
+    ) -> None:
+        job, state = self._job, store.new_generation() if store else None
+        if job.steering:
+            job.steering.start_over()
+        try:
+            listener = job.cluster.open_listener()
+            self._hub.listen(listener)
+            address, args = listener.getsockname(), list(job.args)
+            launch = Launch(
+                job.flow, args, sys.path, self._deployment, address, self._credentials, state
+            )
+            launch = replace(launch, rework=job.rework)
+            job.cluster.start(launch, [store.lock.fileno()] if store else [])
             while not self._closing or self._uncommitted:
                 on_turn()
                 for connection, message in self._hub.poll(_POLL_SECONDS):
                     self._receive(connection, message)
-                self._advance()
+                if failure := job.cluster.failure():
+                    self._suspect(failure)
+                self._advance(signals)
+        finally:
+            self._hub.close()
+            job.cluster.stop()
 
     def _receive(self, connection: Connection, message: Message | None) -> None:
         match message:
-            case HostUp(node):
-                self._hosts[node] = connection
+            case HostUp(node, address):
+                self._hosts[node], self._addresses[node] = connection, address
+                self._nodes[connection] = node
+                if len(self._hosts) == len(self._deployment.nodes):
+                    self._tell_hosts(Directory(self._addresses))
+            case Pulse(node):
+                self._nodes[connection] = node
             case Ready(replica):
                 self._first_replicas.append(replica)
                 self._unfinished.add(replica.id)
@@ -101,22 +130,23 @@ class Attempt:
                 raise InputError(text)
             case Failed(text, "error"):
                 raise RunError(text)
-            case Failed(text, "crash"):
-                raise CrashError(text)
+            case Failed(text, "crash", cut):
+                raise CrashError(text, cut)
             case Failed(text):
                 self._suspect(text)
-            case None:
-                lost = [node for node, host in self._hosts.items() if host is connection]
-                if lost:
-                    raise CrashError(f"the host of node {lost[0]} died")
-                self._suspect("the process that launches the hosts died")
+            case None if connection in self._nodes:
+                fate = f"has been silent for {SILENCE_SECONDS} s" if connection.is_cut else "died"
+                raise CrashError(f"the host of node {self._nodes[connection]} {fate}")
 
     def _suspect(self, text: str) -> None:
         deadline = time.monotonic() + _WAIT_FOR_THE_CAUSE_SECONDS
         self._consequence = self._consequence or (deadline, text)
 
-    def _advance(self) -> None:
-        deployment = self._job.deployment
+    def _advance(self, signals: Sequence[int]) -> None:
+        deployment, steering = self._deployment, self._job.steering
+        if steering and self._started and not signals:
+            for message in steering.advance(deployment, self._progress.working):
+                self._tell_hosts(message)
         kept = (
             "The last snapshot is intact."
             if self._snapshots
@@ -125,9 +155,9 @@ class Attempt:
         if self._consequence:
             if time.monotonic() > self._consequence[0]:
                 raise CrashError(self._consequence[1])
-        elif len(self._signals) > 1 + self._closing:
+        elif len(signals) > 1 + self._closing:
             raise RunError(f"aborted by a second signal. {kept}")
-        elif self._signals and not self._started:
+        elif signals and not self._started:
             raise RunError(f"stopped before any record was read. {kept}")
         elif not self._started:
             everyone = len(deployment.seats), len(deployment.nodes)
@@ -140,17 +170,18 @@ class Attempt:
             if not self._snapshots or self._snapshots.complete(LAST_EPOCH, time.monotonic()):
                 self._commit(LAST_EPOCH, is_last=True)
         elif self._snapshots:
-            self._take_snapshots(self._snapshots, time.monotonic())
-        elif self._signals and not self.is_stopping:
+            self._take_snapshots(self._snapshots, bool(signals))
+        elif signals and not self.is_stopping:
             self.is_stopping = True
             self._tell_hosts(Drain())
 
-    def _take_snapshots(self, snapshots: Snapshots, now: float) -> None:
+    def _take_snapshots(self, snapshots: Snapshots, must_stop: bool) -> None:
+        now = time.monotonic()
         if (epoch := snapshots.open) and snapshots.complete(epoch, now):
             self._progress.note_snapshot()
             self._commit(epoch, is_last=self.is_stopping)
-        elif not snapshots.open and (self._signals or snapshots.is_due(now)):
-            self.is_stopping = bool(self._signals)
+        elif not snapshots.open and (must_stop or snapshots.is_due(now)):
+            self.is_stopping = must_stop
             self._tell_hosts(BeginSnapshot(snapshots.begin(now), self.is_stopping))
 
     def _commit(self, epoch: int, is_last: bool) -> None:
@@ -161,7 +192,7 @@ class Attempt:
         self._started = True
         if self._snapshots:
             self._snapshots.wait(time.monotonic())
-        seats = {(seat.operator, seat.index): seat for seat in self._job.deployment.seats}
+        seats = {(seat.operator, seat.index): seat for seat in self._deployment.seats}
         for replica in self._first_replicas:
             stage = self._job.stages[replica.operator]
             adjacent = stage.upstream | {outlet.reader.name for outlet in stage.outlets}

@@ -3,17 +3,23 @@
 from collections.abc import Callable
 
 from anabranch.replica.events import Data
+from anabranch.runtime.connection import Connection
 from anabranch.runtime.control import Hello
-from anabranch.runtime.hub import Connection, Hub
+from anabranch.runtime.hub import Hub
 from anabranch.runtime.wire import BatchEncoder
 from anabranch.scaling.messages import Peer, Send
 
 
 class NeighbourLostError(Exception):
-    """The protocol never sends to a replica that has left, so this one must have died."""
+    """The protocol never sends to a replica that has left, so this one died or is cut off."""
 
-    def __init__(self, peer: Peer) -> None:
-        super().__init__(f"the connection to a replica of {peer.operator!r} on {peer.node} broke")
+    def __init__(self, me: Peer, peer: Peer, connection: Connection) -> None:
+        self.cut = (me.node, peer.node) if connection.is_cut else None
+        super().__init__(
+            f"{me.node} and {peer.node} cannot reach each other"
+            if self.cut
+            else f"the connection to a replica of {peer.operator!r} on {peer.node} broke"
+        )
 
 
 class Channels:
@@ -27,7 +33,7 @@ class Channels:
     def send(self, send: Send) -> None:
         connection = self._outgoing.get(send.to.id) or self._open(send.to)
         if connection.closed:
-            raise NeighbourLostError(send.to)
+            raise NeighbourLostError(self._me, send.to, connection)
         if not isinstance(send.message, Data):
             self._hub.send(connection, send.message)
             return
@@ -38,18 +44,18 @@ class Channels:
 
     def ended(self, connection: Connection, is_neighbour: Callable[[Peer], bool]) -> None:
         """Forget a closed connection. One to a present neighbour must not be quietly reopened."""
-        self.senders.pop(connection, None)
+        sender = self.senders.pop(connection, None)
+        # A reset may have taken frames with it, and its sender may never write again to find out.
+        if sender and is_neighbour(sender) and connection.error:
+            raise NeighbourLostError(self._me, sender, connection)
         if peer := self._receivers.pop(connection, None):
-            if connection.lost_output:
-                raise NeighbourLostError(peer)
+            if connection.lost_output or (connection.error and is_neighbour(peer)):
+                raise NeighbourLostError(self._me, peer, connection)
             if not is_neighbour(peer):
                 del self._outgoing[peer.id]
 
     def _open(self, peer: Peer) -> Connection:
-        try:
-            connection = self._hub.connect(peer.address)
-        except ConnectionError:
-            raise NeighbourLostError(peer) from None
+        connection = self._hub.connect(peer.address)
         self._hub.send(connection, Hello(self._me))
         self._outgoing[peer.id] = connection
         self._receivers[connection] = peer

@@ -1,12 +1,16 @@
 """What replicas, hosts and the supervisor tell each other."""
 
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from typing import Literal
 
 from msgspec import Struct
 
-from anabranch.model.network import Node
-from anabranch.model.pipeline import Operator
+from anabranch.flow.stages import Stage
+from anabranch.model.loads import Placement
+from anabranch.model.network import Network, Node
+from anabranch.model.pipeline import Pipeline
+from anabranch.runtime.credentials import Credentials
 from anabranch.scaling.messages import Message, Peer, Start
 from anabranch.scaling.policy import Scaling
 from anabranch.scaling.seats import Seat
@@ -14,6 +18,9 @@ from anabranch.scaling.seats import Seat
 Address = tuple[str, int]
 Fault = Literal["input", "error", "crash", "consequence"]
 """A consequence was probably caused by another failure, whose report would tell the user more."""
+
+Rework = Callable[[Mapping[str, Stage]], Mapping[str, Stage]]
+"""Changes a flow after it is loaded."""
 
 LAST_EPOCH = 2**62
 """That of the snapshot at the end of the input."""
@@ -40,11 +47,15 @@ class StateFolder:
 @dataclass(frozen=True)
 class Deployment:
     nodes: list[Node]
-    operators: dict[str, Operator]
+    """Those that get a host."""
+    pipeline: Pipeline
+    network: Network | None
+    placement: Placement
     seats: list[Seat]
-    copy_nodes: dict[str, list[str]]
-    """For each operator that autoscales, the nodes that may hold its copies."""
-    scaling: Scaling
+    scaled: set[str]
+    """The operators that autoscale."""
+    scaling: Scaling | None
+    """None keeps all replicas where they are and splits evenly, as a plan assumes."""
 
 
 @dataclass(frozen=True)
@@ -57,8 +68,11 @@ class Launch:
     import_path: list[str]
     deployment: Deployment
     supervisor: Address
-    secret: bytes
+    credentials: Credentials
     state: StateFolder | None
+    addresses: Mapping[str, str] = field(default_factory=dict)
+    """The nodes that this launcher hosts, each with the address to listen on."""
+    rework: Rework | None = None
 
 
 class Hello(Message, frozen=True):
@@ -72,6 +86,8 @@ class Duplicate(Message, frozen=True):
 
     parent: Peer
     count: int
+    is_heir: bool
+    may_overbook: bool
 
 
 class Copies(Message, frozen=True):
@@ -86,6 +102,31 @@ class Claim(Message, frozen=True):
 
 class HostUp(Message, frozen=True):
     node: str
+    address: Address
+
+
+class Pulse(Message, frozen=True):
+    """Opens a host's second connection, which stays silent so that TCP keeps probing it."""
+
+    node: str
+
+
+class Directory(Message, frozen=True):
+    """Supervisor to host: all hosts are up, so start the first replicas."""
+
+    hosts: dict[str, Address]
+
+
+class Replan(Message, frozen=True):
+    """The plan that the flow is about to move to."""
+
+    placement: dict[str, dict[str, int]]
+
+
+class MoveTo(Message, frozen=True):
+    replica: int
+    node: str
+    may_overbook: bool
 
 
 class Ready(Message, frozen=True):
@@ -110,14 +151,17 @@ class Report(Message, frozen=True):
     backlog: int
     notes: dict[str, str]
     """Why operators after it are held back."""
+    is_copy: bool = False
     retired: bool = False
-    """It deleted itself, as opposed to running out of input."""
+    """It deleted itself, as opposed to moving or running out of input."""
     last: bool = False
 
 
 class Failed(Message, frozen=True):
     text: str
     fault: Fault = "error"
+    cut: tuple[str, str] | None = None
+    """Nodes that cannot reach each other."""
 
 
 class Drain(Message, frozen=True):
@@ -155,6 +199,10 @@ ControlMessage = (
     | Copies
     | Claim
     | HostUp
+    | Pulse
+    | Directory
+    | Replan
+    | MoveTo
     | Ready
     | Begin
     | Report

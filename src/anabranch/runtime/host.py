@@ -8,11 +8,13 @@ import itertools
 import os
 import signal
 import socket
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 
 from anabranch.model.network import Node
 from anabranch.model.rules import overfull
 from anabranch.runtime import processes, worker
+from anabranch.runtime.connection import Connection
 from anabranch.runtime.control import (
     Address,
     Begin,
@@ -21,18 +23,22 @@ from anabranch.runtime.control import (
     Commit,
     Committed,
     Copies,
+    Directory,
     Drain,
     Duplicate,
     Failed,
     HostUp,
+    MoveTo,
+    Pulse,
     Ready,
+    Replan,
     Report,
     Saved,
 )
-from anabranch.runtime.hub import Connection, Hub, open_listener
+from anabranch.runtime.hub import Hub, open_listener
 from anabranch.runtime.site import Site
+from anabranch.runtime.store import is_current
 from anabranch.scaling.messages import Message, Peer
-from anabranch.scaling.seats import Seat
 
 
 @dataclass
@@ -51,49 +57,61 @@ class _Child:
 
 
 class Host:
-    def __init__(
-        self, site: Site, node: Node, listener: socket.socket, supervisor: Address
-    ) -> None:
-        self._site, self._node = site, node
-        self._hub = Hub(site.secret)
+    def __init__(self, site: Site, node: Node, address: str, supervisor: Address) -> None:
+        self._site, self._node, self._address = site, node, address
+        self._hub, listener = Hub(site.credentials), open_listener(address)
         self._hub.listen(listener)
-        self._supervisor = self._hub.connect(supervisor)
+        self._supervisor, self._pulse = self._hub.connect(supervisor), self._hub.connect(supervisor)
+        self._hub.send(self._supervisor, HostUp(node.name, listener.getsockname()))
+        self._hub.send(self._pulse, Pulse(node.name))
         self._children: dict[int, _Child] = {}
         self._orders: dict[Connection, _Order] = {}
         self._first_replicas: list[Peer] = []
+        self._reports: dict[int, Report] = {}
         # Each host counts in its own residue class, so ids are unique with no agreement.
-        self._ids = itertools.count(list(site.hosts).index(node.name), len(site.hosts))
+        nodes = site.deployment.nodes
+        self._ids = itertools.count(nodes.index(node), len(nodes))
         bell, self._ringer = socket.socketpair()
         self._ringer.setblocking(False)
         self._hub.wake_on(bell)
 
     def serve(self) -> None:
-        """Until the supervisor hangs up, which it also does by dying."""
+        """Until the supervisor hangs up, dies or is cut off."""
         signal.signal(signal.SIGCHLD, lambda *_: None)
         signal.set_wakeup_fd(self._ringer.fileno(), warn_on_full_buffer=False)
         try:
-            self._hub.send(self._supervisor, HostUp(self._node.name))
-            self._start_first_replicas()
-            while not self._supervisor.closed:
+            while not self._supervisor.closed and not self._pulse.closed:
                 for connection, message in self._hub.poll(None):
                     self._receive(connection, message)
                 self._reap()
+                self._hub.write()
+                self._pass_reports_on(is_urgent=False)
         finally:
             self._clear_up()
 
     def _start_first_replicas(self) -> None:
+        if (state := self._site.state) and not is_current(state):
+            text = (
+                f"{state.path}: node {self._node.name} does not see this folder. All nodes must "
+                "share it under the same path, as by NFS."
+            )
+            self._hub.send(self._supervisor, Failed(text, "input"))
+            return
         try:
             for seat in self._site.deployment.seats:
                 if seat.node == self._node.name:
-                    self._first_replicas.append(self._spawn(seat))
+                    self._first_replicas.append(self._spawn(seat.peer))
         except OSError as error:
             text = f"cannot start a replica on {self._node.name}: {error}"
             self._hub.send(self._supervisor, Failed(text))
 
     def _receive(self, connection: Connection, message: Message | None) -> None:
         match message:
-            case Duplicate(parent, count):
-                self._take_order(_Order(connection), parent, count)
+            case Directory(hosts):
+                self._site = replace(self._site, hosts=hosts)
+                self._start_first_replicas()
+            case Duplicate():
+                self._take_order(_Order(connection), message)
             case Ready(replica) if replica not in self._first_replicas:
                 for order in self._orders.values():
                     if replica in order.copies:
@@ -104,29 +122,50 @@ class Host:
                 self._hub.disconnect(connection)
             case None if connection in self._orders:
                 self._cancel(self._orders.pop(connection))
-            case Report(last=False) if self._supervisor.unsent:
-                pass  # A supervisor that has stopped reading must not fill this host's memory.
-            case Ready() | Report() | Saved() | Committed() | Failed():
+            case Report(replica):
+                self._reports[replica.id] = message
+                self._pass_reports_on(is_urgent=message.last)
+            case Ready() | Saved() | Committed() | Failed():
+                self._pass_reports_on(is_urgent=True)
                 self._hub.send(self._supervisor, message)
             case Begin(replica_id, start):
-                for child in self._children.values():
-                    if child.replica.id == replica_id:
-                        self._hub.send(child.connection, start)
+                self._tell(start, replica_id)
+            case MoveTo(replica_id):
+                self._tell(message, replica_id)
+            case Replan(placement):
+                deployment = replace(self._site.deployment, placement=placement)
+                self._site = replace(self._site, deployment=deployment)
+                self._tell(message)
             case Drain() | BeginSnapshot() | Commit():
-                for child in self._children.values():
-                    self._hub.send(child.connection, message)
+                self._tell(message)
 
-    def _take_order(self, order: _Order, parent: Peer, count: int) -> None:
+    def _pass_reports_on(self, is_urgent: bool) -> None:
+        """Only the latest wait, so a supervisor that has stopped reading fills no memory."""
+        if is_urgent or not self._supervisor.unsent:
+            for report in self._reports.values():
+                self._hub.send(self._supervisor, report)
+            self._reports.clear()
+
+    def _tell(self, message: Message, only: int | None = None) -> None:
+        for child in self._children.values():
+            if only in (None, child.replica.id):
+                self._hub.send(child.connection, message)
+
+    def _take_order(self, order: _Order, wish: Duplicate) -> None:
         self._orders[order.customer] = order
-        operators = self._site.deployment.operators
+        operators = self._site.deployment.pipeline.operators
+        node = replace(self._node, slots=self._node.slots + wish.may_overbook)
+
+        def copy_of_parent(id: int, address: Address) -> Peer:
+            return wish.parent.offspring(id, node.name, address, wish.is_heir)
+
         # If the system refuses a process, the flow goes on with the replicas that it has.
         with contextlib.suppress(OSError):
-            for _ in range(count):
+            for _ in range(wish.count):
                 present = [operators[child.replica.operator] for child in self._children.values()]
-                if overfull(self._node, [*present, operators[parent.operator]]):
+                if overfull(node, [*present, operators[wish.parent.operator]]):
                     break
-                copy = self._spawn(Seat(parent.operator, self._node.name, parent.index), True)
-                order.copies.append(copy)
+                order.copies.append(self._spawn(copy_of_parent, is_copy=True))
                 order.unready += 1
         self._deliver_if_ready(order)
 
@@ -141,10 +180,10 @@ class Host:
         if not order.unready:
             self._hub.send(order.customer, Copies(tuple(order.copies)))
 
-    def _spawn(self, seat: Seat, is_copy: bool = False) -> Peer:
+    def _spawn(self, new_peer: Callable[[int, Address], Peer], is_copy: bool = False) -> Peer:
         ours, theirs = socket.socketpair()
-        with open_listener() as listener, theirs:
-            replica = seat.peer(next(self._ids), listener.getsockname())
+        with open_listener(self._address) as listener, theirs:
+            replica = new_peer(next(self._ids), listener.getsockname())
             connection = self._hub.adopt(ours)
 
             def become_replica() -> int:
@@ -172,6 +211,8 @@ class Host:
             os.kill(pid, signal.SIGKILL)
         for pid in self._children:
             os.waitpid(pid, 0)
+        if self._site.state and not is_current(self._site.state):
+            return  # The sinks belong to other replicas by now.
         for replica in self._first_replicas:
             for step in self._site.stages[replica.operator].steps:
                 if step.kind == "sink":

@@ -1,32 +1,27 @@
 """One process's sockets: non-blocking, always read, and closed to strangers."""
 
 import contextlib
-import hmac
+import errno
 import selectors
 import socket
 import time
-from dataclasses import dataclass, field
 
 from anabranch.runtime import wire
+from anabranch.runtime.connection import Connection
 from anabranch.runtime.control import Address
+from anabranch.runtime.credentials import Credentials, StrangerError
 from anabranch.scaling.messages import Message
 
+LOOPBACK = "127.0.0.1"
+MOST_STRANGERS = 256
+"""Past this the one that has been silent longest is dropped. One of ours then calls again."""
+_MOST_CALLS = 8
 _READ_BYTES = 262_144
+_NO_WAIT_SECONDS = 0.0005
 
 
-def open_listener() -> socket.socket:
-    return socket.create_server(("127.0.0.1", 0), backlog=1024)
-
-
-@dataclass(eq=False)
-class Connection:
-    socket: socket.socket
-    trusted: bool
-    closed: bool = False
-    unsent: bytearray = field(default_factory=bytearray)
-    unread: bytearray = field(default_factory=bytearray)
-    lost_output: bool = False
-    """It closed while something was still to be sent."""
+def open_listener(address: str = LOOPBACK) -> socket.socket:
+    return socket.create_server((address, 0), backlog=1024)
 
 
 Arrival = tuple[Connection, Message | None]
@@ -34,12 +29,14 @@ Arrival = tuple[Connection, Message | None]
 
 
 class Hub:
-    def __init__(self, secret: bytes) -> None:
+    def __init__(self, credentials: Credentials) -> None:
         self.idle_seconds = 0.0
-        self._secret = secret
+        self._credentials = credentials
         self._selector = selectors.DefaultSelector()
         self._to_write: dict[Connection, None] = {}
         self._blocked: set[Connection] = set()
+        self._calling: set[Connection] = set()
+        self._strangers: dict[Connection, None] = {}
 
     def listen(self, listener: socket.socket) -> None:
         listener.setblocking(False)
@@ -49,24 +46,12 @@ class Hub:
         """End a `poll` whenever this socket gets bytes, which are dropped."""
         self._selector.register(bell, selectors.EVENT_READ, "bell")
 
-    def adopt(self, sock: socket.socket, trusted: bool = True) -> Connection:
-        sock.setblocking(False)
-        if sock.family == socket.AF_INET:
-            sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        connection = Connection(sock, trusted)
-        self._selector.register(sock, selectors.EVENT_READ, connection)
-        return connection
+    def adopt(self, private: socket.socket) -> Connection:
+        return self._attach(Connection(), private, None)
 
     def connect(self, address: Address) -> Connection:
-        sock = socket.socket()
-        try:
-            sock.connect(address)
-        except OSError:
-            sock.close()
-            raise
-        connection = self.adopt(sock)
-        self.send_bytes(connection, self._secret)
-        return connection
+        """A failure shows later, as the connection's end."""
+        return self._call(Connection(address))
 
     def send(self, connection: Connection, message: Message) -> None:
         self.send_bytes(connection, wire.encode(message))
@@ -76,12 +61,12 @@ class Hub:
         if connection.closed:
             connection.lost_output = True
         else:
-            connection.unsent += frame
+            connection.queue(frame)
             self._to_write[connection] = None
 
     @property
     def has_unsent(self) -> bool:
-        return bool(self._to_write or self._blocked)
+        return bool(self._to_write or self._blocked or self._calling)
 
     def write(self) -> None:
         """Send what the system will take now."""
@@ -89,34 +74,37 @@ class Hub:
         for connection in to_write:
             self._write(connection)
 
+    def flush(self) -> None:
+        """Send everything, and drop what arrives meanwhile."""
+        self.write()
+        while self.has_unsent:
+            self.poll(None)
+
     def poll(self, timeout: float | None) -> list[Arrival]:
         self.write()
         began = time.monotonic()
         ready = self._selector.select(timeout)
-        self.idle_seconds += time.monotonic() - began
+        waited = time.monotonic() - began
+        self.idle_seconds += waited
         arrivals: list[Arrival] = []
         for key, events in ready:
             assert isinstance(key.fileobj, socket.socket)
             if key.data == "listener":
-                with contextlib.suppress(BlockingIOError, ConnectionError):
-                    self.adopt(key.fileobj.accept()[0], trusted=False)
+                self._accept(key.fileobj)
             elif key.data == "bell":
                 key.fileobj.recv(_READ_BYTES)
-            else:
+            elif not key.data.closed:
                 if events & selectors.EVENT_WRITE:
                     self._write(key.data)
                 if events & selectors.EVENT_READ:
-                    self._read(key.data, arrivals)
+                    self._read(key.data, arrivals, waited > _NO_WAIT_SECONDS)
         return arrivals
 
     def disconnect(self, connection: Connection) -> None:
         if not connection.closed:
             connection.closed = True
-            connection.lost_output |= bool(connection.unsent)
-            self._to_write.pop(connection, None)
-            self._blocked.discard(connection)
-            self._selector.unregister(connection.socket)
-            connection.socket.close()
+            connection.lost_output |= bool(connection.unsent or connection.held)
+            self._detach(connection)
 
     def close(self) -> None:
         """Safe in a forked child too: it unregisters nothing from the selector that both share."""
@@ -125,48 +113,79 @@ class Hub:
             key.fileobj.close()
         self._selector.close()
 
+    def _attach(
+        self, connection: Connection, sock: socket.socket, credentials: Credentials | None
+    ) -> Connection:
+        connection.attach(sock, credentials)
+        self._selector.register(sock, selectors.EVENT_READ, connection)
+        return connection
+
+    def _detach(self, connection: Connection) -> None:
+        self._to_write.pop(connection, None)
+        self._strangers.pop(connection, None)
+        self._blocked.discard(connection)
+        self._calling.discard(connection)
+        self._selector.unregister(connection.socket)
+        connection.socket.close()
+
+    def _call(self, connection: Connection) -> Connection:
+        assert connection.called
+        self._attach(connection, socket.socket(), self._credentials)
+        error = connection.socket.connect_ex(connection.called)
+        connection.error = 0 if error == errno.EINPROGRESS else error
+        connection.calls += 1
+        self._calling.add(connection)
+        self._to_write[connection] = None
+        return connection
+
+    def _accept(self, listener: socket.socket) -> None:
+        with contextlib.suppress(BlockingIOError, ConnectionError):
+            accepted = self._attach(Connection(), listener.accept()[0], self._credentials)
+            self._strangers[accepted] = None
+            self._read(accepted, [], False)
+        if len(self._strangers) > MOST_STRANGERS:
+            self.disconnect(next(iter(self._strangers)))
+
     def _write(self, connection: Connection) -> None:
         try:
-            del connection.unsent[: connection.socket.send(connection.unsent)]
+            if connection.unsent:
+                del connection.unsent[: connection.socket.send(connection.unsent)]
         except BlockingIOError:
             pass
-        except OSError:  # The reading side meets the same fault, and reports the end.
-            connection.lost_output = True
+        except OSError as error:  # The reading side meets the same fault, and reports the end.
+            connection.error = connection.error or error.errno or 0
+            connection.lost_output |= not connection.handshake
             connection.unsent.clear()
         if bool(connection.unsent) != (connection in self._blocked):
             self._blocked ^= {connection}
             events = selectors.EVENT_READ | (selectors.EVENT_WRITE if connection.unsent else 0)
             self._selector.modify(connection.socket, events, connection)
 
-    def _read(self, connection: Connection, arrivals: list[Arrival]) -> None:
+    def _read(self, connection: Connection, arrivals: list[Arrival], waited: bool) -> None:
         try:
-            chunk = connection.socket.recv(_READ_BYTES)
+            if chunk := connection.socket.recv(_READ_BYTES):
+                connection.take(chunk)
         except BlockingIOError:
             return
-        except OSError:
-            chunk = b""
+        except (OSError, StrangerError) as error:
+            chunk, connection.error = b"", connection.error or getattr(error, "errno", 0)
         if not chunk:
-            self.disconnect(connection)
-            if connection.trusted:
-                arrivals.append((connection, None))
+            self._end(connection, arrivals)
             return
-        unread = connection.unread
-        unread += chunk
-        if not connection.trusted and not self._admit(connection):
-            return
-        while len(unread) >= wire.HEADER.size:
-            length, kind = wire.HEADER.unpack_from(unread)
-            end = wire.HEADER.size + length
-            if len(unread) < end:
-                break
-            arrivals.append((connection, wire.decode(kind, unread[wire.HEADER.size : end])))
-            del unread[:end]
+        if connection.unsent:
+            self._write(connection)
+        if not connection.handshake:
+            self._calling.discard(connection)
+            arrivals += [(connection, one) for one in connection.decoder.messages(waited)]
+        elif connection.handshake.has_heard:
+            self._strangers.pop(connection, None)
 
-    def _admit(self, connection: Connection) -> bool:
-        size = len(self._secret)
-        if len(connection.unread) >= size:
-            connection.trusted = hmac.compare_digest(connection.unread[:size], self._secret)
-            del connection.unread[:size]
-            if not connection.trusted:
-                self.disconnect(connection)
-        return connection.trusted
+    def _end(self, connection: Connection, arrivals: list[Arrival]) -> None:
+        is_unreachable = connection.is_cut or connection.error == errno.ECONNREFUSED
+        if connection in self._calling and connection.calls < _MOST_CALLS and not is_unreachable:
+            self._detach(connection)
+            self._call(connection)
+            return
+        self.disconnect(connection)
+        if connection.called or not connection.handshake:
+            arrivals.append((connection, None))

@@ -20,8 +20,10 @@ from anabranch.replica.events import (
 )
 from anabranch.runtime.control import Saved
 from anabranch.runtime.site import Site
-from anabranch.runtime.store import write_part
+from anabranch.runtime.store import is_current, write_part
 from anabranch.scaling.messages import Peer
+
+_TRUSTED_SECONDS = 0.5
 
 
 class Labour:
@@ -29,7 +31,8 @@ class Labour:
         self, site: Site, me: Peer, is_copy: bool, on_saved: Callable[[Saved], None]
     ) -> None:
         self._state, self._me, self._on_saved = site.state, me, on_saved
-        self._epoch = 0
+        self.is_copy = is_copy
+        self._epoch, self._checked_at = 0, 0.0
         self._part_numbers = itertools.count()
         try:
             self.execution = Execution(site.stages[me.operator])
@@ -41,11 +44,19 @@ class Labour:
                 "setup can run only once, give the step replicas=1."
             ) from None
         saved = {} if is_copy else site.saved_for(me)
+        self.make_sure_it_is_current()
         self.ends = Ends(self.execution, lambda step: site.context(me, step), saved)
 
     def perform(self, work: Work, must_answer: bool) -> Done | None:
         """Its times are for the caller to fill in. A `Read` may find nothing to answer with."""
         execution, ends = self.execution, self.ends
+        # The wall clock, since the other stands still in a machine that is suspended.
+        if (
+            self._state
+            and ends.has_connectors
+            and time.time() - self._checked_at > _TRUSTED_SECONDS
+        ):
+            self.make_sure_it_is_current()
         match work:
             case Process(batches):
                 return Done(0, 0, *execution.process(batches))
@@ -78,6 +89,12 @@ class Labour:
                 execution.release()
                 return Done(0, outputs=outputs)
         return Done(0)
+
+    def make_sure_it_is_current(self) -> None:
+        """A host that was taken for dead may wake up after others have taken its place."""
+        self._checked_at = time.time()
+        if self._state and not is_current(self._state):
+            raise RunError(f"{self._state.path}: another run has taken the state folder over.")
 
     @property
     def alarm_in(self) -> float:

@@ -6,7 +6,6 @@ The guard runs no user code, so it always notices that the supervisor is gone, h
 then kills the process group, which takes along anything that the user's code has started.
 """
 
-import contextlib
 import gc
 import io
 import os
@@ -24,7 +23,7 @@ from anabranch.model.network import Node
 from anabranch.runtime import processes
 from anabranch.runtime.control import Failed, Launch
 from anabranch.runtime.host import Host
-from anabranch.runtime.hub import Hub, open_listener
+from anabranch.runtime.hub import Hub
 from anabranch.runtime.site import Site
 
 _GRACE_SECONDS = 1.0
@@ -62,34 +61,29 @@ def _load_and_host(launch: Launch, lifeline: socket.socket) -> int:
         else:
             flow = pickle.loads(launch.flow)
         stages = stages_of(flow)
-        if stages.keys() != launch.deployment.operators.keys():
+        if launch.rework:
+            stages = dict(launch.rework(stages))
+        if stages.keys() != launch.deployment.pipeline.operators.keys():
             raise RuntimeError(
                 "the file built other steps this time; it must always build the same"
             )
     except BaseException as error:
-        hub = Hub(launch.secret)
+        hub = Hub(launch.credentials)
         text = f"the workers could not load the flow:\n{users_traceback(error)}"
         hub.send(hub.connect(launch.supervisor), Failed(text))
-        hub.write()
+        hub.flush()
         return 1
-    listeners = {node.name: open_listener() for node in launch.deployment.nodes}
-    addresses = {name: listener.getsockname() for name, listener in listeners.items()}
-    site = Site(stages, launch.deployment, addresses, launch.secret, launch.state)
+    site = Site(stages, launch.deployment, {}, launch.credentials, launch.state)
 
     def become_host(node: Node) -> int:
-        own = listeners.pop(node.name)
-        for listener in listeners.values():
-            listener.close()
-        with contextlib.suppress(ConnectionError):  # The supervisor gave up first.
-            Host(site, node, own, launch.supervisor).serve()
+        Host(site, node, launch.addresses[node.name], launch.supervisor).serve()
         _stand_in_for(loader)
         return 0
 
     processes.flush_files()
     gc.freeze()  # The collector would otherwise touch, and so copy, every shared page.
-    hosts = [processes.fork(partial(become_host, node)) for node in launch.deployment.nodes]
-    for listener in listeners.values():
-        listener.close()
+    nodes = [node for node in launch.deployment.nodes if node.name in launch.addresses]
+    hosts = [processes.fork(partial(become_host, node)) for node in nodes]
     for host in hosts:
         os.waitpid(host, 0)
     _stand_in_for(guard)

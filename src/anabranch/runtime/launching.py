@@ -9,35 +9,44 @@ import subprocess
 import sys
 import threading
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from anabranch.runtime.control import Launch
-from anabranch.runtime.hub import Hub
 
 _GUARD_SECONDS = 5.0
 
 
-@contextlib.contextmanager
-def launched(hub: Hub, launch: Launch, inherited: Sequence[int]) -> Iterator[None]:
-    """Closes the hub at the end, which is the sign for every process to go."""
-    ours, theirs = socket.socketpair()
-    hub.send_bytes(hub.adopt(ours), pickle.dumps(launch))
-    with theirs:
-        # -P keeps the working folder from shadowing a module that the launcher imports.
-        guard = subprocess.Popen(
-            [sys.executable, "-P", "-m", "anabranch.runtime.launcher", str(theirs.fileno())],
-            pass_fds=[theirs.fileno(), *inherited],
-            start_new_session=True,
-        )
-    try:
-        yield
-    finally:
-        hub.close()
+class Launcher:
+    """The guard at the root of some hosts. They go when this process does."""
+
+    def __init__(
+        self, launch: Launch, inherited: Sequence[int] = (), prefix: Sequence[str] = (), **how: Any
+    ) -> None:
+        """`prefix` is a command that runs the rest of its line. `how` goes to `Popen`."""
+        self._lifeline, theirs = socket.socketpair()
+        with theirs:
+            # -P keeps the working folder from shadowing a module that the launcher imports.
+            python = [sys.executable, "-P", "-m", "anabranch.runtime.launcher"]
+            self.guard = subprocess.Popen(
+                [*prefix, *python, str(theirs.fileno())],
+                pass_fds=[theirs.fileno(), *inherited],
+                start_new_session=True,
+                **how,
+            )
+        with contextlib.suppress(ConnectionError):  # Its death is noticed elsewhere.
+            self._lifeline.sendall(pickle.dumps(launch))
+
+    def dismiss(self) -> None:
+        self._lifeline.close()
+
+    def end(self) -> None:
+        self.dismiss()
         with contextlib.suppress(subprocess.TimeoutExpired):
-            guard.wait(_GUARD_SECONDS)
+            self.guard.wait(_GUARD_SECONDS)
         # The guard has done this already, unless it was itself killed or frozen.
         with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(guard.pid, signal.SIGKILL)
-        guard.wait()
+            os.killpg(self.guard.pid, signal.SIGKILL)
+        self.guard.wait()
 
 
 @contextlib.contextmanager

@@ -22,8 +22,7 @@ def fork(body: Callable[[], int]) -> int:
     except BaseException:
         traceback.print_exc()
     finally:
-        gc.unfreeze()
-        flush_files()
+        flush_inherited_files_too()
         os._exit(code)
 
 
@@ -49,6 +48,12 @@ def prepare_for_user_code() -> None:
         signal.signal(signal.SIGINT, signal.default_int_handler)
 
     os.register_at_fork(after_in_child=obey_signals)
+
+
+def flush_inherited_files_too() -> None:
+    """For a process that is done, since looking at frozen objects copies their shared pages."""
+    gc.unfreeze()
+    flush_files()
 
 
 def flush_files() -> None:

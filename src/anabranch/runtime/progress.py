@@ -1,12 +1,14 @@
 """What a run has done so far, put together from its replicas' reports."""
 
 from collections import Counter, deque
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from anabranch.flow.stages import Stage
 from anabranch.model.plan import Plan
 from anabranch.runtime.control import Report
+from anabranch.scaling.messages import Peer
+from anabranch.scaling.seats import Seat
 
 _RATE_SECONDS = 1.0
 
@@ -29,6 +31,7 @@ class OperatorStatus:
     peak_replicas: int
     duplications: int
     deletions: int
+    moves: int
     held_back: str | None
     """Why it cannot keep up or grows no further, under the `lookahead` policy."""
 
@@ -48,27 +51,34 @@ class RunStatus:
     snapshots: int
     crashes: tuple[str, ...]
     """What died, each time that the run recovered. Records replayed then are counted again."""
+    waiting: str | None
+    """Why it cannot go on until a node is back."""
     uses_stdout: bool = field(repr=False)
     """A sink writes to standard output, so nothing else should."""
     plan: Plan | None = field(repr=False)
 
 
 class Progress:
-    def __init__(self, stages: Mapping[str, Stage], first_replicas: Counter[str]) -> None:
+    def __init__(self, stages: Mapping[str, Stage]) -> None:
         self._stages = stages
         self._working: dict[str, dict[int, Report]] = {name: {} for name in stages}
-        self._first_replicas = first_replicas
-        self._seen: Counter[str] = Counter()
-        self._peak = Counter(first_replicas)
+        self._duplications: Counter[str] = Counter()
+        self._moves: Counter[str] = Counter()
+        self._peak: Counter[str] = Counter()
         self._deletions: Counter[str] = Counter()
         self._finished = {step.name: [0] * 4 for stage in stages.values() for step in stage.steps}
         self.snapshots = 0
         self._history: deque[tuple[float, dict[str, int]]] = deque([(0.0, {})])
 
+    @property
+    def working(self) -> list[Peer]:
+        return [report.replica for reports in self._working.values() for report in reports.values()]
+
     def note(self, report: Report) -> None:
         operator = report.replica.operator
         working = self._working[operator]
-        self._seen[operator] += report.replica.id not in working
+        if report.is_copy and report.replica.id not in working:
+            (self._moves if report.replica.term else self._duplications)[operator] += 1
         working[report.replica.id] = report
         self._peak[operator] = max(self._peak[operator], len(working))
         if report.last:
@@ -78,10 +88,10 @@ class Progress:
     def note_snapshot(self) -> None:
         self.snapshots += 1
 
-    def start_over(self) -> None:
-        """All replicas are gone, and the first ones will start again."""
-        for operator, working in self._working.items():
-            self._seen[operator] = max(0, self._seen[operator] - self._first_replicas[operator])
+    def start_over(self, seats: Iterable[Seat]) -> None:
+        """All replicas are gone, and these will start."""
+        self._peak |= Counter(seat.operator for seat in seats)
+        for working in self._working.values():
             while working:
                 self._close(working.popitem()[1])
 
@@ -114,8 +124,9 @@ class Progress:
                     sum(report.backlog for report in reports) if step == name else 0,
                     dict(Counter(report.replica.node for report in reports)),
                     self._peak[name],
-                    max(0, self._seen[name] - self._first_replicas[name]),
+                    self._duplications[name],
                     self._deletions[name],
+                    self._moves[name],
                     notes.get(step),
                 )
         self._history.append((seconds, {name: s.records_in for name, s in statuses.items()}))

@@ -1,39 +1,50 @@
 """What every replica of a run is born knowing."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 from anabranch.flow.ends import Pieces
 from anabranch.flow.ports import Context
 from anabranch.flow.stages import Stage
 from anabranch.flow.step import STATEFUL
-from anabranch.replica.machine import Role
+from anabranch.model.rules import allowances
+from anabranch.replica.limits import Limits
+from anabranch.replica.role import Role
 from anabranch.runtime.control import Address, Deployment, StateFolder
+from anabranch.runtime.credentials import Credentials
 from anabranch.runtime.store import connector_folder, read_pieces
 from anabranch.scaling.messages import Peer
 from anabranch.scaling.route import Route, upstream_of
+from anabranch.scaling.terrain import Terrain
 
 
 @dataclass(frozen=True)
 class Site:
-    stages: dict[str, Stage]
+    stages: Mapping[str, Stage]
     deployment: Deployment
-    hosts: dict[str, Address]
-    secret: bytes
+    hosts: Mapping[str, Address]
+    credentials: Credentials
     state: StateFolder | None
 
     def role(self, operator: str) -> Role:
         stage, deployment = self.stages[operator], self.deployment
+        is_fixed, terrain = not deployment.scaling, self._terrains.get(operator)
         routes = [
-            Route(out.reader.name, out.grouping, by_node=self.stages[out.reader.name].is_local)
+            Route(out.reader.name, out.grouping, is_fixed, self.stages[out.reader.name].is_local)
             for out in stage.outlets
         ]
         windowing = stage.steps[0].windowing
+        round_trip = terrain.round_trip if terrain else 0.0
         return Role(
             upstream_of((sender, outlet.grouping) for sender, outlet in stage.inlets),
             routes,
             deployment.scaling,
-            operator in deployment.copy_nodes,
-            lateness=windowing.lateness / 1e6 if windowing else None,
+            operator in deployment.scaled,
+            Limits(window_seconds=Limits.window_seconds + round_trip),
+            windowing.lateness / 1e6 if windowing else None,
+            bool(terrain and not is_fixed and _can_move(stage, terrain)),
+            None if is_fixed else terrain,
         )
 
     def context(self, replica: Peer, step: str) -> Context:
@@ -51,3 +62,25 @@ class Site:
             for step in self.stages[operator].steps
         }
         return read_pieces(self.state.path, self.state.parts, wanted)
+
+    @cached_property
+    def _terrains(self) -> dict[str, Terrain]:
+        return _terrains_of(self.deployment)
+
+
+def moving_operators(stages: Mapping[str, Stage], deployment: Deployment) -> set[str]:
+    return {name for name, one in _terrains_of(deployment).items() if _can_move(stages[name], one)}
+
+
+def _can_move(stage: Stage, terrain: Terrain) -> bool:
+    return terrain.lets_it_move and not stage.has_connector
+
+
+def _terrains_of(deployment: Deployment) -> dict[str, Terrain]:
+    pipeline, network = deployment.pipeline, deployment.network
+    if not network:
+        return {}
+    return {
+        name: Terrain(pipeline, network, deployment.placement, name, allowance)
+        for name, allowance in allowances(pipeline, network).items()
+    }

@@ -3,13 +3,15 @@
 manifest.json   replaced in one step, which is what completes a snapshot
 parts/          a file for each replica and snapshot
 connectors/     each connector's own files
-lock            held by every process of a run
+generation      names the present start of the processes; those of an earlier one write nothing
+lock            held by the supervisor, and by the run's other processes on its machine
 """
 
 import contextlib
 import fcntl
 import json
 import os
+import secrets
 import time
 import zlib
 from collections.abc import Collection, Iterable, Mapping
@@ -23,9 +25,10 @@ from anabranch.formats.fields import FORMAT
 from anabranch.formats.output import sync_folder
 from anabranch.formats.text import PathLike
 from anabranch.model.errors import InputError, RunError
-from anabranch.runtime.control import PartFile
+from anabranch.runtime.control import PartFile, StateFolder
 
 _MANIFEST, _PARTS, _CONNECTORS = "manifest.json", "parts", "connectors"
+_GENERATION = "generation"
 # The processes of a run that was killed take a moment to notice.
 _LOCK_SECONDS = 3.0
 
@@ -74,12 +77,22 @@ class Store:
         for name in {part.name for part in old.parts} - {part.name for part in manifest.parts}:
             (self.folder / _PARTS / name).unlink(missing_ok=True)
 
-    def sweep(self) -> None:
-        """Remove the parts of snapshots that were never completed. No replica may be running."""
+    def new_generation(self) -> StateFolder:
+        """Shut all earlier replicas out, and remove the parts that they never completed."""
+        generation = secrets.token_hex(4)
+        try:
+            # In place, which takes no new room on a full disk.
+            with os.fdopen(
+                os.open(self.folder / _GENERATION, os.O_WRONLY | os.O_CREAT, 0o666), "w"
+            ) as file:
+                file.write(generation)
+        except OSError as error:
+            raise _unwritable(self.folder, error) from None
         kept = {part.name for part in self.manifest.parts}
         for path in (self.folder / _PARTS).glob("*.part"):
             if path.name not in kept:
                 path.unlink()
+        return StateFolder(str(self.folder), self.manifest.parts, generation)
 
     def _take_lock(self) -> None:
         deadline = time.monotonic() + _LOCK_SECONDS
@@ -108,6 +121,13 @@ class Store:
                 f"{path}: this release reads format {FORMAT}, not {stated}. Upgrade Anabranch."
             )
         raise _damaged(path, "its checksum is wrong")
+
+
+def is_current(state: StateFolder) -> bool:
+    try:
+        return Path(state.path, _GENERATION).read_text() == state.generation
+    except OSError:
+        return False
 
 
 def write_part(folder: str, name: str, saved: Mapping[str, Pieces]) -> PartFile:

@@ -2,16 +2,17 @@
 
 import time
 import warnings
-from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 
-from anabranch.model.errors import RunError, listing
-from anabranch.model.plan import Plan
+from anabranch.flow.stages import writes_to_stdout
+from anabranch.model.errors import NoPlacementError, RunError, listing
 from anabranch.runtime import processes
 from anabranch.runtime.attempt import Attempt, CrashError, Job
+from anabranch.runtime.control import Deployment
+from anabranch.runtime.deployment import Deployer
 from anabranch.runtime.launching import noting_signals
 from anabranch.runtime.progress import Progress, RunStatus
-from anabranch.runtime.snapshots import Snapshots, claim, holders_of
+from anabranch.runtime.snapshots import Holder, Snapshots, claim, holders_of
 from anabranch.runtime.store import Store
 
 _STATUS_SECONDS = 0.2
@@ -20,45 +21,65 @@ _MOST_CRASHES_IN_A_ROW = 10
 
 class Supervisor:
     def __init__(
-        self, job: Job, plan: Plan | None, on_status: Callable[[RunStatus], None] | None
+        self, job: Job, deployer: Deployer, on_status: Callable[[RunStatus], None] | None
     ) -> None:
-        self._job, self._plan = job, plan
+        self._job, self._deployer = job, deployer
         self._on_status = on_status or (lambda _: None)
-        self._progress = Progress(job.stages, Counter(s.operator for s in job.deployment.seats))
+        self._progress = Progress(job.stages)
         self._began_at = time.monotonic()
         self._next_status = 0.0
         self._attempt: Attempt | None = None
         self._signals: Sequence[int] = ()
         self._crashes: list[str] = []
+        self._waiting: str | None = None
 
     def run(
         self, store: Store | None, snapshot_seconds: float, dropped: Collection[str]
     ) -> RunStatus:
         processes.allow_many_sockets()
-        holders = holders_of(self._job.stages, self._job.deployment)
+        holders = holders_of(self._job.stages, self._deployer.deployment())
+        self._began_at = time.monotonic()
         self._show(is_running=True)
         if store:
-            claim(store, holders, dropped)
-            if store.manifest.finished:
-                mend = "Remove the folder to run it again."
-                warnings.warn(
-                    f"the job in {store.folder} has finished already. {mend}", stacklevel=3
-                )
-        in_a_row = 0
+            _claim(store, holders, dropped)
+        in_a_row, cut = 0, list[tuple[str, str]]()
         with noting_signals() as self._signals:
             while True:
+                deployment = self._once_deployable(cut)
                 snapshots = Snapshots(store, holders, snapshot_seconds) if store else None
-                self._attempt = Attempt(self._job, self._progress, self._signals, snapshots)
+                self._progress.start_over(deployment.seats)
+                self._attempt = Attempt(self._job, deployment, self._progress, snapshots)
                 try:
-                    if store:
-                        store.sweep()
-                    self._attempt.run(store, lambda: self._show(is_running=True))
+                    self._attempt.run(store, self._signals, lambda: self._show(is_running=True))
                     return self._show(is_running=False)
                 except CrashError as crash:
-                    in_a_row = 1 if snapshots and snapshots.completed else in_a_row + 1
+                    has_advanced = snapshots and snapshots.completed
+                    # A link may be down for long, and that is no fault of the flow's.
+                    in_a_row = 1 if has_advanced else in_a_row + (not crash.cut)
+                    cut = [*([] if has_advanced else cut), *filter(None, [crash.cut])]
                     self._give_up_unless_recoverable(crash, store is not None, in_a_row)
                     self._crashes.append(str(crash))
-                    self._progress.start_over()
+                    self._progress.start_over(())
+
+    def _once_deployable(self, cut: Collection[tuple[str, str]]) -> Deployment:
+        tried = None
+        while True:
+            absent = self._job.cluster.absent()
+            if absent is not None and absent != tried:
+                tried, why = absent, "; ".join(f"{node} {fate}" for node, fate in absent.items())
+                try:
+                    deployment = self._deployer.deployment(absent, cut)
+                except NoPlacementError as error:
+                    self._waiting = f"{why}, and {error}"
+                else:
+                    if absent:
+                        warnings.warn(f"{why}. The flow runs on the other nodes.", stacklevel=4)
+                    self._waiting = None
+                    return deployment
+            if self._signals:
+                raise RunError("stopped while waiting for its nodes. Nothing was changed.")
+            self._show(is_running=True)
+            time.sleep(_STATUS_SECONDS / 2)
 
     def _give_up_unless_recoverable(
         self, crash: CrashError, has_state: bool, in_a_row: int
@@ -81,15 +102,22 @@ class Supervisor:
         if not is_running or now >= self._next_status:
             self._next_status, seconds = now + _STATUS_SECONDS, now - self._began_at
             is_stopping = bool(self._attempt and self._attempt.is_stopping)
-            steps = (step for stage in self._job.stages.values() for step in stage.steps)
             self._status = RunStatus(
                 seconds,
                 self._progress.operators(seconds),
                 is_stopping or (is_running and bool(self._signals)),
                 self._progress.snapshots,
                 tuple(self._crashes),
-                any(step.kind == "sink" and step.action.uses_stdout for step in steps),
-                self._plan,
+                self._waiting,
+                writes_to_stdout(self._job.stages),
+                self._deployer.plan,
             )
             self._on_status(self._status)
         return self._status
+
+
+def _claim(store: Store, holders: dict[str, Holder], dropped: Collection[str]) -> None:
+    claim(store, holders, dropped)
+    if store.manifest.finished:
+        mend = "Remove the folder to run it again."
+        warnings.warn(f"the job in {store.folder} has finished already. {mend}", stacklevel=4)

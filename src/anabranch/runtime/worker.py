@@ -14,6 +14,7 @@ from anabranch.replica.events import (
     Event,
     Read,
     Received,
+    Relocate,
     Snapshot,
     Spawn,
     Spawned,
@@ -23,6 +24,7 @@ from anabranch.replica.events import (
 from anabranch.replica.machine import Replica
 from anabranch.runtime import processes
 from anabranch.runtime.channels import Channels, NeighbourLostError
+from anabranch.runtime.connection import Connection
 from anabranch.runtime.control import (
     BeginSnapshot,
     Commit,
@@ -32,10 +34,12 @@ from anabranch.runtime.control import (
     Failed,
     Fault,
     Hello,
+    MoveTo,
     Ready,
+    Replan,
     Report,
 )
-from anabranch.runtime.hub import Connection, Hub
+from anabranch.runtime.hub import Hub
 from anabranch.runtime.labour import Labour
 from anabranch.runtime.site import Site
 from anabranch.runtime.spawning import Spawning
@@ -56,7 +60,7 @@ def work(
 ) -> int:
     """Be the replica `me` until it leaves. Returns the process's exit code."""
     processes.prepare_for_user_code()
-    hub = Hub(site.secret)
+    hub = Hub(site.credentials)
     host = hub.adopt(to_host)
     try:
         labour = Labour(site, me, is_copy, lambda saved: hub.send(host, saved))
@@ -70,10 +74,12 @@ def work(
             ) from None
     except BaseException as error:
         fault: Fault = "input" if isinstance(error, InputError) else "error"
-        fault = "consequence" if isinstance(error, NeighbourLostError) else fault
+        cut = error.cut if isinstance(error, NeighbourLostError) else None
+        if isinstance(error, NeighbourLostError):
+            fault = "crash" if cut else "consequence"
         is_told = isinstance(error, AnabranchError | NeighbourLostError)
         text = str(error) if is_told else traceback.format_exc()
-        hub.send(host, Failed(text.encode(errors="backslashreplace").decode(), fault))
+        hub.send(host, Failed(text.encode(errors="backslashreplace").decode(), fault, cut))
         if not host.closed:
             to_host.setblocking(True)
             hub.write()
@@ -84,8 +90,7 @@ def work(
 class _Worker:
     def __init__(self, site: Site, me: Peer, hub: Hub, host: Connection, labour: Labour) -> None:
         self._me, self._hub, self._host, self._labour = me, hub, host, labour
-        random = Random()
-        self._replica = Replica(me, site.role(me.operator), random.getrandbits(64))
+        self._replica = Replica(me, site.role(me.operator), Random().getrandbits(64))
         self._channels = Channels(hub, me)
         self._work: Work | None = None
         self._silent_since: float | None = None
@@ -94,8 +99,7 @@ class _Worker:
         self._next_tick = self._next_report = 0.0
         self._accounted = self._busy_clock()
         self._reported: Report | None = None
-        nodes = site.deployment.copy_nodes.get(me.operator, [])
-        self._spawning = Spawning(hub, me, site.hosts, nodes, random)
+        self._spawning = Spawning(hub, me, site.hosts, self._replica.hosts_to_ask)
 
     def serve(self) -> None:
         self._hub.send(self._host, Ready(self._me))
@@ -127,16 +131,20 @@ class _Worker:
         match message:
             case None if connection is self._host:
                 raise SystemExit("its host is gone")
+            case None | Copies() if self._spawning.awaits(connection):
+                copies = message.copies if message else ()
+                self._take_copies(self._spawning.receive(connection, copies))
             case None:
                 self._channels.ended(connection, self._replica.membership.knows)
             case Hello(sender):
                 self._channels.senders[connection] = sender
             case _ if connection in self._channels.senders:
                 self._handle(Received(self._channels.senders[connection], message))
-            case Copies(copies):
-                is_wanted = self._replica.phase is Phase.SPAWNING
-                if is_wanted and (found := self._spawning.receive(copies)) is not None:
-                    self._handle(Spawned(found))
+            case MoveTo(_, node, may_overbook) if self._replica.is_free:
+                self._spawning.may_overbook = may_overbook
+                self._handle(Relocate(node))
+            case Replan(placement) if self._replica.bearings:
+                self._replica.bearings.follow(placement)
             case Start():
                 self._handle(Received(self._me, message))
             case Drain():
@@ -146,11 +154,16 @@ class _Worker:
             case Commit(epoch, is_last):
                 self._commit(epoch, is_last)
 
+    def _take_copies(self, copies: tuple[Peer, ...] | None) -> None:
+        if copies is not None:
+            self._handle(Spawned(copies))
+
     def _commit(self, epoch: int, is_last: bool) -> None:
+        self._labour.make_sure_it_is_current()
         self._labour.ends.commit(epoch)
         if is_last:
             self._labour.ends.close()
-            processes.flush_files()
+            processes.flush_inherited_files_too()
             self._hub.send(self._host, Committed(self._me.id))
             self._hub.write()
             # After a suspension the others just end, and nothing here may happen any more.
@@ -162,20 +175,25 @@ class _Worker:
         before = self._replica.phase
         effects = self._replica.handle(event)
         after = self._replica.phase
-        self._retired |= after is Phase.CLOSING
+        self._retired |= after is Phase.CLOSING and not self._replica.membership.has_heir
+        if before is Phase.SPAWNING and after is not before:
+            self._spawning.settle(is_wanted=after is Phase.ANNOUNCING)
         if after is not before and (before is Phase.WAITING or before is Phase.DRAINING):
             if before is Phase.DRAINING:
-                processes.flush_files()  # The run may end as soon as this one is known to have.
+                # The run may end as soon as this one is known to have.
+                processes.flush_inherited_files_too()
             # Before the effects, so that a sibling's copy is never counted ahead of this leaving.
             self._report(last=before is Phase.DRAINING)
             self._hub.write()
+        found = None
         for effect in effects:
             if isinstance(effect, Send):
                 self._channels.send(effect)
             elif isinstance(effect, Spawn):
-                self._spawning.begin(effect.count)
+                found = self._spawning.begin(effect)
             else:
                 self._work = effect
+        self._take_copies(found)
 
     def _perform(self, work: Work) -> None:
         if type(work) is Snapshot:
@@ -213,6 +231,7 @@ class _Worker:
             self._labour.execution.counts,
             self._replica.inbox.backlog + self._due,
             dict(self._replica.notes),
+            self._labour.is_copy,
             self._retired,
             last,
         )

@@ -1,12 +1,14 @@
 """One pool of successors as a herald sees it: its size, its capacity, and what holds it back."""
 
 import math
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import accumulate
 
 from anabranch.model.errors import counted
 from anabranch.scaling.crowding import Crowding
 from anabranch.scaling.figures import UNLIMITED, Pool, Rank, Status
-from anabranch.scaling.messages import Peer
+from anabranch.scaling.messages import Peer, heralds_among
 
 _UNHEARD = Status()
 _HOT = 1.5
@@ -40,7 +42,7 @@ class Census:
         working = [self._statuses[id] for id in self._capacities]
         starting = sum(status.starting for status in working)
         capacity = sum(self._capacities.values()) + starting * typical
-        self.herald = next((self._statuses[peer.id] for peer in members if peer.herald), _UNHEARD)
+        self.herald = next((self._statuses[peer.id] for peer in heralds_among(members)), _UNHEARD)
         self.is_short = False
         """It would grow if it could."""
         hot = max(measured) / hottest if measured and hottest else math.inf
@@ -52,7 +54,27 @@ class Census:
             if shares:
                 bound = self._fullest(shares)
         size = len(working) + starting
-        self.pool = Pool(size, capacity, starting, crowding.most, bound, self.herald.onward, hot)
+        places = Counter(peer.node for peer in members if peer.id in self._capacities)
+        full = [status.full_link for status in working if status.full_link]
+        self.full_link = full[0] if full and (shares or len(full) == len(working)) else None
+        """One that no other replica makes up for."""
+        self.pool = Pool(
+            size,
+            capacity,
+            starting,
+            crowding.most,
+            bound,
+            self.herald.onward,
+            hot,
+            tuple(sorted(places.items())),
+            bool(self.full_link),
+        )
+
+    @property
+    def leaving_order(self) -> list[int]:
+        """The costliest first, and of equals the newest."""
+        ids = [p.id for p in self._members if p.id in self._capacities and not p.keeper]
+        return sorted(ids, key=lambda id: self._statuses[id].cost)[::-1]
 
     @property
     def stuck_note(self) -> str:
@@ -63,24 +85,25 @@ class Census:
         return f"{_named(first)} is stuck: it holds records and does not answer{others}"
 
     def ranks(self) -> Iterator[tuple[Peer, Rank]]:
-        """The oldest grow first and the newest leave first.
+        """The oldest grow first.
 
-        The order does not depend on the load, so two counts that overlap in time give the same
+        Neither order depends on the load, so two counts that overlap in time give the same
         replicas the same parts, and no part is done twice.
         """
         working = [peer for peer in self._members if peer.id in self._capacities]
-        leavers = [peer for peer in working if not peer.keeper]
-        count, capacity = len(leavers), sum(self._capacities[peer.id] for peer in leavers)
+        newest = {peer.node: peer.id for peer in working}
+        order = self.leaving_order
+        ahead = dict(
+            zip(order, enumerate(accumulate(map(self._capacities.__getitem__, order))), strict=True)
+        )
         copies = 0
         for peer in working:
-            count -= not peer.keeper
-            room = self.rooms[peer.id]
+            room, (count, capacity) = self.rooms[peer.id], ahead.get(peer.id, (UNLIMITED, math.inf))
             yield (
                 peer,
-                Rank(copies if room else UNLIMITED, UNLIMITED if peer.keeper else count, capacity),
+                Rank(copies if room else UNLIMITED, count, capacity, newest[peer.node] == peer.id),
             )
             copies = min(UNLIMITED, copies + room)
-            capacity -= 0 if peer.keeper else self._capacities[peer.id]
 
     def _why_it_cannot_grow(self, working: Sequence[Status], crowding: Crowding) -> str:
         self.is_short = True

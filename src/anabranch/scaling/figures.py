@@ -56,6 +56,9 @@ class Pool(Struct, frozen=True, array_like=True):
     """The most that the operators after it can take."""
     hot: float
     """The input at which its busiest key group alone fills a replica."""
+    places: tuple[tuple[str, int], ...] = ()
+    """Its working replicas by node."""
+    is_link_bound: bool = False
 
 
 class Rank(Struct, frozen=True, array_like=True):
@@ -66,6 +69,7 @@ class Rank(Struct, frozen=True, array_like=True):
     leavers_ahead: int
     capacity_ahead: float
     """Of the siblings that leave before it, and its own."""
+    is_newest_on_node: bool = False
 
 
 class Outlook(Message, frozen=True):
@@ -88,11 +92,25 @@ class Status(Message, frozen=True):
     refused: bool = False
     """The hosts had no slot for a copy that it still wants."""
     is_leaving: bool = False
+    cost: float = 0.0
+    """How much it asks of its worst link."""
+    full_link: tuple[str, str] | None = None
     onward: float = math.inf
     bottleneck: str = ""
     """The operator that sets `onward`."""
     share: float = 1.0
     """The receiver's part of all that the sender's pool is offered."""
+
+
+class Bottleneck(Message, frozen=True):
+    """The route between these nodes is full, or was lately."""
+
+    sender: str
+    receiver: str
+    bps: float
+    """What it carries; infinite if that is about what the network states."""
+    is_current: bool
+    """The receiver of this message is sending over it."""
 
 
 Figures = Outlook | Status
@@ -115,6 +133,10 @@ class Gauges(Protocol):
     @property
     def unsent(self) -> int:
         """Records that wait for credit."""
+
+    @property
+    def links(self) -> tuple[float, tuple[str, str] | None]:
+        """Its cost, and a link that holds its input back."""
 
     def has_credit(self, reader: Peer) -> bool: ...
 

@@ -101,6 +101,8 @@ class Herald:
 
     def speak(self, demand: Demand) -> list[Send]:
         """Tell the successors whatever is news to them, as of the last count."""
+        if self._me.term and not self._records_in:
+            return []  # An heir has yet to learn its selectivities.
         sends = []
         # A successor that grants nothing may be stuck, or only held up by those after it.
         to_ask = {
@@ -205,6 +207,8 @@ class Herald:
         pool, offered = census.pool, demand.rate / (census.herald.share or 1)
         if census.stuck_note:
             return census.stuck_note
+        if census.full_link:
+            return "the way from {} to {} is full".format(*census.full_link)
         if pool.onward < min(pool.bound, offered):
             can_grow = pool.bound == pool.hot
             return (
@@ -219,6 +223,8 @@ def _is_news(old_demand: Demand, old: Census, demand: Demand, new: Census) -> bo
     reach = 2 * max(demand.urgent, new.pool.capacity)
     return (
         old.rooms != new.rooms
+        or old.leaving_order != new.leaving_order
+        or old.pool.is_link_bound != new.pool.is_link_bound
         or old_demand.is_unpaced != demand.is_unpaced
         or (old.pool.starting, old.pool.most) != (new.pool.starting, new.pool.most)
         or any(

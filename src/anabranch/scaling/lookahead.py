@@ -13,7 +13,7 @@ from anabranch.scaling.figures import UNLIMITED, Demand, Figures, Gauges, Outloo
 from anabranch.scaling.forecast import LOOKS_PER_PERIOD, Forecast
 from anabranch.scaling.herald import Herald
 from anabranch.scaling.membership import Membership, Phase
-from anabranch.scaling.messages import Peer, Send
+from anabranch.scaling.messages import Peer, Send, heralds_among
 from anabranch.scaling.policy import Scaling
 from anabranch.scaling.route import Route
 
@@ -27,6 +27,9 @@ def own_part(scaling: Scaling, demand: Demand, outlook: Outlook) -> int:
     """How many copies the replica of this rank should make, or -1 if it should leave."""
     pool, rank = outlook.pool, outlook.rank
     demand = demand.within(min(pool.onward, pool.hot))
+    if pool.is_link_bound:  # Neither a backlog nor the rest of a file can reach more replicas.
+        rate = demand.rate / 2 if demand.is_unpaced else demand.rate
+        demand = Demand(rate, rate, demand.keep)
     if rank.leavers_ahead < pool.size - pool.most and not pool.starting:
         return -1
     level = max(demand.rate, demand.keep)
@@ -79,9 +82,12 @@ class Lookahead:
         node = self._membership.me.node
         self._heralds = [
             peer
-            for peer in predecessors.values()
-            if peer.herald and (self._upstream[peer.operator] != "local" or peer.node == node)
+            for peer in heralds_among(predecessors.values())
+            if self._upstream[peer.operator] != "local" or peer.node == node
         ]
+
+    def resign(self) -> None:
+        self.herald = None
 
     def note_work(self, records_in: int, records_out: Sequence[int]) -> None:
         self._read += records_in
@@ -160,7 +166,10 @@ class Lookahead:
         permits = UNLIMITED if membership.permits is None else membership.permits
         is_free = scales and (membership.phase is Phase.ACTIVE or self._refused)
         room = permits * (is_free and not gauges.is_shedding)
-        status = Status(gauges.capacity, room, self._starting, self._refused, gauges.is_shedding)
+        is_leaving = gauges.is_shedding
+        status = Status(
+            gauges.capacity, room, self._starting, self._refused, is_leaving, *gauges.links
+        )
         if self.herald:
             onward, bottleneck = self.herald.onward
             status = replace(status, onward=onward, bottleneck=bottleneck)
@@ -213,7 +222,8 @@ def _is_news(old: Status | None, new: Status) -> bool:
     return (
         old is None
         or (old.room, old.starting, old.refused) != (new.room, new.starting, new.refused)
-        or old.is_leaving != new.is_leaving
+        or (old.is_leaving, old.full_link) != (new.is_leaving, new.full_link)
+        or differ(old.cost, new.cost, _CHANGE)
         or differ(old.capacity, new.capacity, _NEWS)
         or differ(old.onward, new.onward, _NEWS)
         or differ(old.share, new.share, _NEWS)

@@ -59,6 +59,8 @@ class Membership:
         self.changed: dict[int, Peer] = {}
         """Who has entered or left the views. Whoever follows the views clears it."""
         self.permits: int | None = 0
+        self.is_moving = False
+        """The copy that it has asked for, or has started, is to take its place."""
         self._upstream = upstream
         self._awaited: set[int] = set()
         self._copies: tuple[Peer, ...] = ()
@@ -68,6 +70,14 @@ class Membership:
     @property
     def is_taking_input(self) -> bool:
         return self.phase in _TAKING_INPUT
+
+    @property
+    def has_heir(self) -> bool:
+        return self.is_moving and self.phase not in (Phase.SPAWNING, Phase.ANNOUNCING)
+
+    @property
+    def must_stay(self) -> bool:
+        return self.me.keeper and not self.has_heir
 
     def knows(self, peer: Peer) -> bool:
         return peer.id in self.predecessors or peer.id in self.successors
@@ -101,10 +111,16 @@ class Membership:
             self._step("duplicate")
         return count
 
+    def move(self) -> None:
+        """Begin a duplication whose one copy inherits all, so that this replica can leave."""
+        self._step("duplicate")
+        self.is_moving = True
+
     def spawned(self, copies: tuple[Peer, ...]) -> list[Send]:
         """The hosts' answer, with fewer copies than were asked for if slots ran out."""
         if not copies:
             self._step("refused")
+            self.is_moving = False
             return []
         self._step("spawned")
         self._copies = copies
@@ -113,12 +129,13 @@ class Membership:
 
     def retire(self) -> list[Send]:
         """Begin a deletion. Successors are told later: they must stay while records may follow."""
-        if self.me.keeper:
+        if self.must_stay:
             return []
         self._step("retire")
         return self._ask([Send(peer, Leave()) for peer in self.predecessors.values()])
 
     def end_input(self) -> None:
+        self.is_moving = self.has_heir
         self._step("input ended")
 
     def depart(self) -> list[Send]:
@@ -126,10 +143,10 @@ class Membership:
         self._step("drained")
         # Siblings do not know each other, so permits go back by way of a successor that stays.
         permits = 0 if self.permits is None else self.permits + 1
-        carrier = min((id for id, peer in self.successors.items() if peer.keeper), default=None)
+        carrier = self._keeper_among(self.successors.values(), "")
         return self._ask(
             [
-                Send(peer, Leave(permits if peer.id == carrier else 0))
+                Send(peer, Leave(permits if peer is carrier else 0))
                 for peer in self.successors.values()
             ]
         )
@@ -156,7 +173,9 @@ class Membership:
         neighbours = tuple(peer for _, peer in sorted(self._knowing_the_copies.items()))
         copies, self._copies, self._knowing_the_copies = self._copies, (), {}
         share = None
-        if self.permits is not None:
+        if self.permits is not None and self.is_moving:
+            share, self.permits = self.permits, -1  # The heir has its own place too.
+        elif self.permits is not None:
             share = (self.permits - len(copies)) // (len(copies) + 1)
             self.permits -= (share + 1) * len(copies)
         return [Send(copy, Start(neighbours, share)) for copy in copies]
@@ -195,10 +214,11 @@ class Membership:
     def _return_permits(self, leaver: Peer, permits: int) -> list[Send]:
         if not permits:
             return []
-        keepers = [
-            peer
-            for peer in self.predecessors.values()
-            if peer.keeper and peer.operator == leaver.operator
-        ]
-        keeper = max(keepers, key=lambda peer: peer.node == leaver.node, default=None)
+        siblings = [peer for peer in self.predecessors.values() if peer.operator == leaver.operator]
+        keeper = self._keeper_among(siblings, leaver.node)
         return [Send(keeper, Permits(permits))] if keeper else []
+
+    def _keeper_among(self, peers: Iterable[Peer], node: str) -> Peer | None:
+        """One of the latest term has no heir that this replica has acknowledged, so it stays."""
+        keepers = [peer for peer in peers if peer.keeper]
+        return max(keepers, key=lambda peer: (peer.term, peer.node == node, -peer.id), default=None)

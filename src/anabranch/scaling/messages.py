@@ -1,6 +1,9 @@
 """What neighbouring replicas tell each other about who exists."""
 
+from collections.abc import Iterable
+
 from msgspec import Struct
+from msgspec.structs import replace
 
 
 class Peer(Struct, frozen=True, array_like=True):
@@ -16,6 +19,19 @@ class Peer(Struct, frozen=True, array_like=True):
     address: tuple[str, int] = ("", 0)
     herald: bool = False
     """The keeper that passes its pool's figures on."""
+    term: int = 0
+    """How often it has moved. While a keeper and its heir both exist, the later term counts."""
+
+    def offspring(self, id: int, node: str, address: tuple[str, int], is_heir: bool) -> "Peer":
+        if is_heir:
+            return replace(self, id=id, node=node, address=address, term=self.term + 1)
+        return Peer(id, self.operator, node, index=self.index, address=address)
+
+
+def heralds_among(peers: Iterable[Peer]) -> list[Peer]:
+    """Without those whose heir is there."""
+    heralds = sorted((peer for peer in peers if peer.herald), key=lambda peer: peer.term)
+    return list({(peer.operator, peer.index): peer for peer in heralds}.values())
 
 
 class Message(Struct, frozen=True, array_like=True, tag=True):

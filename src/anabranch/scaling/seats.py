@@ -6,9 +6,6 @@ from dataclasses import dataclass
 from anabranch.model.keyed import first_groups
 from anabranch.scaling.messages import Peer, Start
 
-HOSTS_TO_ASK = 16
-"""For a slot, before a replica gives up on a copy."""
-
 
 @dataclass(frozen=True)
 class Seat:

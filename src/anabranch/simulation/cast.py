@@ -6,17 +6,17 @@ from dataclasses import dataclass, field
 
 from anabranch.model.key_groups import MOST_OWNERS
 from anabranch.model.loads import Placement, replica_counts
-from anabranch.model.network import Network
 from anabranch.model.pipeline import Grouping, Operator, Pipeline
+from anabranch.model.plan import Plan
 from anabranch.model.rules import allowances
 from anabranch.model.trace import Trace
 from anabranch.replica.limits import Limits
-from anabranch.replica.machine import Role
+from anabranch.replica.role import Role
 from anabranch.scaling.policy import Scaling
 from anabranch.scaling.route import Route, upstream_of
 from anabranch.scaling.seats import Seat, first_seats
+from anabranch.scaling.terrain import Terrain
 from anabranch.simulation.costs import Need, needs_of
-from anabranch.simulation.links import Links
 
 # Names that no file can hold.
 _FEEDER, _DRAIN = "{}\0input", "{}\0output"
@@ -31,8 +31,6 @@ class Part:
     seats: list[Seat]
     fractions: list[float] = field(default_factory=list)
     """For each route."""
-    copy_nodes: list[str] = field(default_factory=list)
-    """Where its copies may go, besides their parent's node."""
     trace: Trace | None = None
     is_outside: bool = False
     """It stands for a broker or a database, takes no slot, and uses no link."""
@@ -50,16 +48,8 @@ def can_scale(pipeline: Pipeline, name: str) -> bool:
     operator = pipeline.operators[name]
     least, most = size_range(operator)
     groupings = {stream.grouping for stream in operator.inputs}
-    is_tied = "broadcast" in groupings or ("key" in groupings and is_local(pipeline, name))
+    is_tied = "broadcast" in groupings or ("key" in groupings and pipeline.is_local(name))
     return least < most and not is_tied
-
-
-def is_local(pipeline: Pipeline, name: str) -> bool:
-    return any(
-        stream.grouping == "local" and name in (reader.name, stream.sender)
-        for reader in pipeline.operators.values()
-        for stream in reader.inputs
-    )
 
 
 def peak_needs(pipeline: Pipeline, traces: Mapping[str, Trace]) -> dict[str, Need]:
@@ -99,24 +89,25 @@ class Casting:
     pipeline: Pipeline
     traces: Mapping[str, Trace]
     placement: Placement
-    network: Network | None
+    plan: Plan | None
     scaling: Scaling | None
     """None under a central policy."""
     batch_seconds: float
     backpressure: bool
     """Without it queues have no bound, as in the slides."""
+    moves: bool
 
     def parts(self) -> dict[str, Part]:
         """A source or a sink that scales gets an outside neighbour, as the protocol needs one."""
-        pipeline, network = self.pipeline, self.network
+        pipeline, plan = self.pipeline, self.plan
         readers: dict[str, list[tuple[Route, float]]] = {name: [] for name in pipeline.operators}
         for name, operator in pipeline.operators.items():
             for stream in operator.inputs:
-                even = network is not None and not can_scale(pipeline, name)
-                route = Route(name, stream.grouping, even, is_local(pipeline, name))
+                even = plan is not None and not can_scale(pipeline, name)
+                route = Route(name, stream.grouping, even, pipeline.is_local(name))
                 readers[stream.sender].append((route, stream.fraction))
         slices = self._slices()
-        allowed = allowances(pipeline, network) if network else {}
+        allowed = allowances(pipeline, plan.network) if plan else {}
         parts = {}
         for name, operator in pipeline.operators.items():
             upstream = upstream_of((i.sender, i.grouping) for i in operator.inputs)
@@ -127,7 +118,7 @@ class Casting:
             )
             places = [node for node, count in self.placement[name].items() for _ in range(count)]
             if scales and trace:
-                route = Route(name, "shuffle", by_node=is_local(pipeline, name))
+                route = Route(name, "shuffle", by_node=pipeline.is_local(name))
                 feeder = self._outside(_FEEDER.format(name), {}, [route], slices[name], trace)
                 parts[feeder.operator.name] = feeder
                 upstream, trace = {feeder.operator.name: "shuffle"}, None
@@ -139,14 +130,19 @@ class Casting:
             if trace:  # What a source reads at once should suit its readers.
                 slice = min([slice, *(slices[route.reader] for route, _ in outlets)])
             sizes = size_range(operator) if scales else (len(places), len(places))
-            limits = self._limits(slice, self._round_trip(operator))
-            is_free = scales and network and not is_local(pipeline, name)
+            terrain = (
+                Terrain(plan.pipeline, plan.network, self.placement, name, allowed[name])
+                if plan
+                else None
+            )
+            moves = bool(terrain and terrain.lets_it_move and upstream and outlets and self.moves)
+            limits = self._limits(slice, terrain.round_trip if terrain else 0.0)
+            routes = [route for route, _ in outlets]
             parts[name] = Part(
                 operator,
-                Role(upstream, [route for route, _ in outlets], self.scaling, scales, limits),
-                first_seats(name, places, sizes, not upstream, is_local(pipeline, name)),
+                Role(upstream, routes, self.scaling, scales, limits, None, moves, terrain),
+                first_seats(name, places, sizes, not upstream, pipeline.is_local(name)),
                 [fraction for _, fraction in outlets],
-                [node for node, room in allowed[name].room.items() if room] if is_free else [],
                 trace,
                 is_sink=not readers[name],
             )
@@ -162,7 +158,7 @@ class Casting:
     ) -> Part:
         role = Role(upstream, routes, self.scaling, False, self._limits(slice, 0.0))
         seats = first_seats(name, [""], (1, 1), not upstream, False)
-        return Part(Operator(name), role, seats, [1.0] * len(routes), [], trace, is_outside=True)
+        return Part(Operator(name), role, seats, [1.0] * len(routes), trace, is_outside=True)
 
     def _slices(self) -> dict[str, int]:
         """A batch's worth of work, or twice a replica's share of the peak input if that is less."""
@@ -174,20 +170,6 @@ class Casting:
             )
             for name, need in needs_of(self.pipeline, peaks, sizes).items()
         }
-
-    def _round_trip(self, operator: Operator) -> float:
-        if not self.network or not self.network.latencies:
-            return 0.0
-        links = Links(self.network)
-        return max(
-            (
-                links.latency(sender, reader) + links.latency(reader, sender)
-                for stream in operator.inputs
-                for sender in self.placement[stream.sender]
-                for reader in self.placement[operator.name]
-            ),
-            default=0.0,
-        )
 
     def _limits(self, slice: int, round_trip: float) -> Limits:
         # With room for fewer batches, neighbours would take turns instead of working together.

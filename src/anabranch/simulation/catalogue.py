@@ -10,7 +10,8 @@ from enum import Enum
 from typing import Any
 
 from anabranch.replica.events import Effect, Event
-from anabranch.replica.machine import Replica, Role
+from anabranch.replica.machine import Replica
+from anabranch.replica.role import Role
 from anabranch.scaling.membership import Phase
 from anabranch.scaling.messages import Peer
 
@@ -36,7 +37,7 @@ class Catalogue:
 def _what_matters(item: object) -> object:
     """After its last record a replica only answers announcements, and then nothing at all."""
     if isinstance(item, Replica) and item.phase is Phase.GONE:
-        return item.membership.me
+        return item.phase, item.membership.me
     if isinstance(item, Replica) and item.phase is Phase.DEPARTING:
         return {**vars(item.membership), "changed": None}
     return item

@@ -30,6 +30,7 @@ class Experiment:
         seed: int = 0,
         batch_seconds: float | None = None,
         backpressure: bool = True,
+        moves: bool = True,
         on_moment: Callable[[Moment], None] | None = None,
     ) -> None:
         """`traces` are by source. Without a plan, one node holds everything."""
@@ -43,12 +44,11 @@ class Experiment:
             placement = {name: {_ONLY_NODE: size} for name, size in sizes.items()}
             nodes = (Node(_ONLY_NODE, slots or MAX_REPLICAS * len(sizes)),)
         batch_seconds = batch_seconds or batch_seconds_for(pipeline, traces, sizes, period)
-        network = plan.network if plan else None
         casting = Casting(
-            pipeline, traces, placement, network, scaling, batch_seconds, backpressure
+            pipeline, traces, placement, plan, scaling, batch_seconds, backpressure, moves
         )
         parts = casting.parts()
-        self.world = World(parts, nodes, Links(network) if network else None, batch_seconds, seed)
+        self.world = World(parts, nodes, Links(plan.network) if plan else None, batch_seconds, seed)
         self._recorder = Recorder(self.world, pipeline, traces, placement, on_moment)
         if isinstance(policy, Rule):
             Controller(policy, self.world, pipeline, traces)

@@ -20,8 +20,8 @@ _State = tuple[int, ...]
 class Scenario:
     rig: Rig
     actions: tuple[str, ...]
-    """`+a` duplicates and `-a` deletes some replica of `a`, and `#in` begins a snapshot at the
-    source `in`: each at any moment, or never."""
+    """`+a` duplicates, `-a` deletes and `>a` moves some replica of `a`, and `#in` begins a
+    snapshot at the source `in`: each at any moment, or never."""
     spares: tuple[str, ...] | None = None
     """The operators of the first replicas that are no keepers; by default, as deletions need."""
 
@@ -94,9 +94,7 @@ class _Explorer:
     def _start(self) -> _State:
         """Every first replica started and holding its credit, with no record read yet."""
         situations = self._situations
-        born = [
-            situations.newborn(p.id, self._rig.first_start(p, self._first)) for p in self._first
-        ]
+        born = [situations.newborn(p, self._rig.first_start(p, self._first)) for p in self._first]
         state = (*born, *[UNBORN] * len(self._actions), 2 ** len(self._actions) - 1)
         while waiting := [id for id in range(len(born)) if situations.deliveries(state[id])]:
             state = self._after(state, waiting[0], situations.deliveries(state[waiting[0]])[0])
@@ -153,11 +151,8 @@ class _Explorer:
         return not any(self._situations.all[state[id]].memory.has_ended for id in self._sources)
 
     def _by_peer(self, situations: _State) -> dict[Peer, Replica]:
-        return {
-            peer: self._situations.replica(situation)
-            for peer, situation in zip(self._peers, situations, strict=True)
-            if situation != UNBORN
-        }
+        born = [self._situations.replica(one) for one in situations if one != UNBORN]
+        return {replica.membership.me: replica for replica in born}
 
     def _way_to(self, state: _State, parents: dict[_State, _State | None]) -> tuple[Step, ...]:
         steps: tuple[Step, ...] = ()

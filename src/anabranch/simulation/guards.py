@@ -1,6 +1,6 @@
 """The protocol with one guard taken out at a time, to show that the checks can fail."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from anabranch.replica.custody import Custody, Stage
@@ -33,8 +33,9 @@ class _TellsBothSidesAtOnce(Membership):
 
 
 class _HasNoKeeper(Membership):
-    def __init__(self, me: Peer, upstream: Collection[str]) -> None:
-        super().__init__(Peer(me.id, me.operator), upstream)
+    @property
+    def must_stay(self) -> bool:
+        return False
 
 
 class _StartsCopiesUnacknowledged(Membership):
@@ -82,6 +83,11 @@ class _AdmitsCopiesWhileLeaving(Membership):
 class _KeepsItsPermits(Membership):
     def _return_permits(self, leaver: Peer, permits: int) -> list[Send]:
         return []
+
+
+class _PrefersTheOldKeeper(Membership):
+    def _keeper_among(self, peers: Iterable[Peer], node: str) -> Peer | None:
+        return min((peer for peer in peers if peer.keeper), key=lambda p: p.id, default=None)
 
 
 class _GrantsCreditWhileLeaving(Membership):
@@ -183,6 +189,11 @@ GUARDS = (
         "a leaver grants no more credit", _GrantsCreditWhileLeaving, _on_two("-a", "-b", records=2)
     ),
     Guard("a leaver's permits return", _KeepsItsPermits, _on_two("-a", most=3)),
+    Guard(
+        "permits go to the keeper of the latest term",
+        _PrefersTheOldKeeper,
+        Scenario(Rig(chain("a"), 0, 3), (">a", "-a")),
+    ),
     Guard(
         "state moves only behind the last record for it",
         _HandsOverAtOnce,

@@ -27,24 +27,26 @@ class Links:
         self._last_arrival: dict[tuple[int, int], float] = {}
         self._path = cache(self._new_path)
 
-    def connects(self, sender: str, receiver: str) -> bool:
-        return sender == receiver or all(hop.bps for hop in self._path(sender, receiver)[1])
+    def narrow(self, sender: str, receiver: str, bps: float) -> None:
+        """From now on this link carries so much, whatever the network states."""
+        key = "link", self._network.index[sender], self._network.index[receiver]
+        self._resources.setdefault(key, _Resource(bps)).bps = bps
 
-    def latency(self, sender: str, receiver: str) -> float:
-        return self._path(sender, receiver)[0]
-
-    def arrival(
+    def carry(
         self, now: float, channel: tuple[int, int], nodes: tuple[str, str], bits: float
-    ) -> float:
-        """Control messages have no bits, and wait only for what is ahead on their own channel."""
+    ) -> tuple[float, float]:
+        """When it arrives, and how long its channel was busy with it and nothing earlier.
+
+        Control messages have no bits, and wait only for what is ahead on their own channel.
+        """
         latency, resources = self._path(*nodes)
         passed = now
         for resource in resources if bits else ():
             resource.free_at = max(now, resource.free_at) + bits / resource.bps
             passed = max(passed, resource.free_at)
-        arrival = max(passed + latency, self._last_arrival.get(channel, 0.0))
-        self._last_arrival[channel] = arrival
-        return arrival
+        turn = max(now + latency, self._last_arrival.get(channel, 0.0))
+        arrival = self._last_arrival[channel] = max(passed + latency, turn)
+        return arrival, arrival - turn
 
     def _new_path(self, sender: str, receiver: str) -> tuple[float, list[_Resource]]:
         network = self._network
@@ -56,6 +58,7 @@ class Links:
         resources = [
             self._resources.setdefault((kind, first, second), _Resource(bps))
             for kind, first, second, bps in resources_between(network, *ends)
+            if bps  # Two copies made at once may land where neither parent saw a route missing.
         ]
         return network.latency(route), resources
 

@@ -53,6 +53,7 @@ class Recorder:
                 replica_seconds / max(world.now, 1 / _LOOKS_PER_SECOND),
                 tally.duplications[name],
                 tally.deletions[name],
+                tally.moves[name],
             )
             for name, replica_seconds in self._replica_seconds.items()
         }

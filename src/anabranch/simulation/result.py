@@ -39,6 +39,7 @@ class OperatorSummary:
     mean_replicas: float
     duplications: int
     deletions: int
+    moves: int
 
 
 @dataclass(frozen=True)

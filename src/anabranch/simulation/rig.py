@@ -9,7 +9,8 @@ from anabranch.model.keyed import Keyed, first_groups
 from anabranch.model.pipeline import Grouping
 from anabranch.replica.events import Batch, Done, Process, Read, Work
 from anabranch.replica.limits import Limits
-from anabranch.replica.machine import Replica, Role
+from anabranch.replica.machine import Replica
+from anabranch.replica.role import Role
 from anabranch.scaling.membership import Phase
 from anabranch.scaling.messages import Peer, Start
 from anabranch.scaling.policy import Scaling
@@ -119,7 +120,9 @@ class Rig:
                 raise ViolationError(f"{missing[0]} has no replica left")
         if self.most is not None:
             sizes = Counter(
-                peer.operator for peer, one in replicas.items() if standing(one.phase) != "is done"
+                peer.operator
+                for peer, one in replicas.items()
+                if standing(one.phase) != "is done" and not one.membership.is_moving
             )
             if max(sizes.values(), default=0) > self.most:
                 raise ViolationError(f"an operator has more than {self.most} replicas")
@@ -139,6 +142,9 @@ class Rig:
                 about = ", ".join(sorted(map(label, wrong)))
                 raise ViolationError(f"at rest, the view of {label(peer)} is wrong about {about}")
             stock[peer.operator] += 1 + (membership.permits or 0)
+        keepers = Counter(peer.operator for peer in living if peer.keeper)
+        if keepers != Counter(self.graph.keys()):
+            raise ViolationError(f"at rest, the keepers are {dict(keepers)}")
         if self.most is not None and set(stock.values()) != {self.most}:
             raise ViolationError(f"at rest, replicas and permits sum to {dict(stock)}")
         if len({replica.outbox.progress.epoch for replica in living.values()}) > 1:

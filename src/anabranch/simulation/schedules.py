@@ -12,6 +12,7 @@ from anabranch.replica.events import (
     Event,
     Read,
     Received,
+    Relocate,
     Scale,
     Spawn,
     Spawned,
@@ -25,6 +26,7 @@ from anabranch.simulation.rig import SUPERVISOR, Rig, check_reachable
 from anabranch.simulation.stamping import Memory
 
 _CROWDED = 14
+_DECISIONS: list[Event] = [*[Scale(-1), Scale(-1), Scale(1), Scale(2)] * 2, Relocate("")]
 
 
 class _Lane:
@@ -52,7 +54,10 @@ class Schedule:
         self._memories: dict[Peer, Memory] = {}
         self._input_is_open = True
         self._now = 0.0
-        first = [self._create(name, keeper=True) for name in rig.graph]
+        first = [
+            self._create(Peer(next(self._ids), name, keeper=True, herald=True))
+            for name in rig.graph
+        ]
         for peer in first:
             self._post(SUPERVISOR, peer, rig.first_start(peer, first))
 
@@ -65,10 +70,8 @@ class Schedule:
                 if step == snapshot_at:
                     self._begin_snapshot()
                 if self._scaling and self._random.random() < self._unrest:
-                    changes = (-1,) if len(self._living) > _CROWDED else (-1, -1, 1, 2)
-                    self._handle(
-                        self._random.choice(self._scaling), Scale(self._random.choice(changes))
-                    )
+                    decisions = _DECISIONS[: 1 if len(self._living) > _CROWDED else None]
+                    self._handle(self._random.choice(self._scaling), self._random.choice(decisions))
                 if self._rig.scaling and self._living and self._random.random() < 0.1:
                     self._now += self._random.random() / 20
                     due = self._random.choice([0, 0, 50])
@@ -117,10 +120,12 @@ class Schedule:
             if self._replicas[peer].phase is Phase.SPAWNING:
                 free = max(0, 2 * _CROWDED - len(self._living))
                 count = self._random.randint(0, min(item.count, free))  # Slots may be short.
-                self.actions["duplications"] += count
-                self._handle(
-                    peer, Spawned(tuple(self._create(peer.operator) for _ in range(count)))
-                )
+                self.actions["moves" if item.is_heir else "duplications"] += count
+                born = [
+                    peer.offspring(next(self._ids), "", ("", 0), item.is_heir) for _ in range(count)
+                ]
+                self._handle(peer, Spawned(tuple(map(self._create, born))))
+                self._rig.check_sizes(self._living, self._input_is_open)
         elif isinstance(item, Read) and self._held_back is not None:
             self._held_back.append((peer, item))
             self._answer_for_snapshot(peer)
@@ -138,14 +143,11 @@ class Schedule:
                 self._handle(source, Done(self._now))
                 return
 
-    def _create(self, operator: str, keeper: bool = False) -> Peer:
-        peer = Peer(next(self._ids), operator, keeper=keeper, herald=keeper)
+    def _create(self, peer: Peer) -> Peer:
         self._replicas[peer] = self._living[peer] = self._rig.new_replica(peer)
         self._memories[peer] = Memory()
-        if self._rig.scales(operator):
+        if self._rig.scales(peer.operator):
             self._scaling.append(peer)
-        if not keeper:
-            self._rig.check_sizes(self._living, self._input_is_open)
         return peer
 
     def _handle(self, peer: Peer, event: Event) -> None:
@@ -158,7 +160,7 @@ class Schedule:
                 self._post(None, peer, effect)
         if replica.phase is not before:
             if replica.phase is Phase.CLOSING:
-                self.actions["deletions"] += 1
+                self.actions["deletions"] += not replica.membership.has_heir
                 self._rig.check_sizes(self._living, self._input_is_open)
             elif replica.phase is Phase.GONE:
                 del self._living[peer]

@@ -10,7 +10,16 @@ from collections.abc import Iterator, Sequence
 from functools import cache
 from typing import NamedTuple
 
-from anabranch.replica.events import Checkpoint, Event, Read, Received, Scale, Spawn, Spawned
+from anabranch.replica.events import (
+    Checkpoint,
+    Event,
+    Read,
+    Received,
+    Relocate,
+    Scale,
+    Spawn,
+    Spawned,
+)
 from anabranch.replica.machine import Replica
 from anabranch.scaling.membership import Phase, ProtocolError
 from anabranch.scaling.messages import Join, Message, Peer, Send, Start
@@ -26,17 +35,18 @@ from anabranch.simulation.stamping import Memory, ViolationError
 
 # Besides channels, a replica has one lane for the work that it asked for and one for its copies.
 _WORK, _SPAWN, _ACTION = -2, -3, -4
-UNBORN = _BIRTH = -1
+UNBORN = -1
 _ACTIONS: dict[str, tuple[Event, str]] = {
     "+": (Scale(1), "decides to duplicate"),
     "-": (Scale(-1), "decides to leave"),
+    ">": (Relocate(""), "decides to move"),
     "#": (Checkpoint(1), "is told to begin a snapshot"),
 }
 
 Step = tuple[int, int, int]
 """A replica, a lane and the number of the item taken from it, or of the action."""
 Post = tuple[int, int, int]
-"""A receiver, a sender and the number of a message."""
+"""A receiver, a sender and the number of a message; or of the `Peer` that it is born as."""
 
 
 class Situation(NamedTuple):
@@ -81,10 +91,10 @@ class Situations:
         replica: Replica = self._catalogue.items[self.all[situation].replica]
         return replica
 
-    def newborn(self, id: int, start: Start | None = None) -> int:
-        replica = self._catalogue.number(self._rig.new_replica(self._peers[id]))
+    def newborn(self, peer: Peer, start: Start | None = None) -> int:
+        replica = self._catalogue.number(self._rig.new_replica(peer))
         lanes = ((SUPERVISOR.id, (self._catalogue.number(start),)),) if start else ()
-        return self._number(Situation(id, replica, lanes))
+        return self._number(Situation(peer.id, replica, lanes))
 
     def deliveries(self, situation: int) -> list[Move]:
         """The single steps that take a message."""
@@ -104,6 +114,10 @@ class Situations:
         about = f"({', '.join(map(label, named))})" if named else ""
         return f"{who} gets {type(item).__name__}{about} from {label(self._peers[lane])}"
 
+    def _known_as(self, sender: int, receiver: Replica) -> Peer:
+        views = receiver.membership.predecessors | receiver.membership.successors
+        return SUPERVISOR if sender < 0 else views.get(sender, self._peers[sender])
+
     def _number(self, situation: Situation) -> int:
         number = self._numbers.setdefault(situation, len(self.all))
         if number == len(self.all):
@@ -111,9 +125,9 @@ class Situations:
         return number
 
     def _after_post(self, number: int, post: Post) -> int:
-        receiver, sender, message = post
-        if message == _BIRTH:
-            return self.newborn(receiver)
+        _, sender, message = post
+        if number == UNBORN:
+            return self.newborn(self._catalogue.items[message])
         situation = self.all[number]
         lanes = dict(situation.lanes)
         lanes[sender] = (*lanes.get(sender, ()), message)
@@ -213,12 +227,13 @@ class Situations:
         elif lane == _SPAWN:
             if items[before].phase is not Phase.SPAWNING:  # The input has ended meanwhile.
                 return before, [], memory
-            event = Spawned((self._peers[number],))
-            posts.append((number, id, _BIRTH))
+            own = items[before].membership
+            event = Spawned((own.me.offspring(number, "", ("", 0), own.is_moving),))
+            posts.append((number, id, self._catalogue.number(event.copies[0])))
         elif lane == _WORK:
             event, memory = self._rig.perform(peer.operator, items[number], memory)
         else:
-            event = Received(SUPERVISOR if lane < 0 else self._peers[lane], items[number])
+            event = Received(self._known_as(lane, items[before]), items[number])
             check_reachable(event.sender, event.message, peer, items[before])
         after, effects = self._catalogue.after(before, event)
         for effect in effects:

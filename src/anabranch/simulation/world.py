@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from heapq import heappop, heappush
 from random import Random
@@ -29,9 +29,9 @@ from anabranch.replica.events import (
     Tick,
 )
 from anabranch.replica.machine import Replica
+from anabranch.scaling.errand import Errand
 from anabranch.scaling.membership import Phase
-from anabranch.scaling.messages import Send
-from anabranch.scaling.seats import HOSTS_TO_ASK, Seat
+from anabranch.scaling.messages import Peer, Send
 from anabranch.simulation.actor import Actor
 from anabranch.simulation.cast import Part
 from anabranch.simulation.ledger import Ledger
@@ -48,6 +48,7 @@ class Tally:
     batches: int = 0
     duplications: Counter[str] = field(default_factory=Counter)
     deletions: Counter[str] = field(default_factory=Counter)
+    moves: Counter[str] = field(default_factory=Counter)
     delays: list[tuple[float, int]] = field(default_factory=list)
     """Seconds from offer to sink, each with its number of records."""
 
@@ -68,13 +69,14 @@ class World:
         """Those that exist, from the moment that they get a slot."""
         self.cores: dict[str, int] = {}
         """For nodes whose replicas must share them."""
-        self._links, self._batch_seconds, self._random = links, batch_seconds, Random(seed)
+        self.links, self._batch_seconds, self._random = links, batch_seconds, Random(seed)
         self._by_id: dict[int, Actor] = {}
         self._on_node: dict[str, dict[int, Actor]] = {node.name: {} for node in nodes}
         self._agenda: list[tuple[float, int, Actor | None, Any]] = []
         self._order, self._ids = itertools.count(), itertools.count()
         self._paused_until = 0.0
-        first = [(seat, self._create(seat)) for part in parts.values() for seat in part.seats]
+        seats = [seat for part in parts.values() for seat in part.seats]
+        first = [(seat, self._create(seat.peer(next(self._ids)))) for seat in seats]
         self.sources = [actor for _, actor in first if actor.part.trace]
         self._open_sources = len(self.sources)
         for seat, actor in first:
@@ -143,7 +145,7 @@ class World:
             elif type(effect) is Read:
                 self._await_input(actor, effect.limit)
             elif type(effect) is Spawn:
-                self._spawn(actor, effect.count)
+                self._spawn(actor, effect)
             else:  # Simulated steps hold no state, so ending it or moving it takes no time.
                 self._post(self.now, actor, Done(self.now))
         if type(event) is Tick:
@@ -161,9 +163,11 @@ class World:
             self.tally.batches += 1
         elif kind is not Credit and self._open_sources:
             self.tally.control_messages += 1
-        if self._links and me.node != to.node and me.node and to.node:
+        if self.links and me.node != to.node and me.node and to.node:
             bits = self.ledger.bits_of(_identities(message.records)) if type(message) is Data else 0
-            arrival = self._links.arrival(arrival, (me.id, to.id), (me.node, to.node), bits)
+            arrival, seconds = self.links.carry(arrival, (me.id, to.id), (me.node, to.node), bits)
+            if type(message) is Data and bits > 0:
+                message = Data(message.records, round(bits / 8), seconds)
         # What is sent to a replica that is gone goes nowhere, and the ledger will miss it.
         if receiver := self._by_id.get(to.id):
             event = Received(me, message)
@@ -229,42 +233,35 @@ class World:
         if before is Phase.WAITING:
             # Replicas share no clock, so each decides at its own moment of the period.
             self._tick_later(actor, self._random.random() * actor.replica.tick_seconds)
-            self.tally.duplications[actor.peer.operator] += self.now > 0
+            kind = self.tally.moves if actor.peer.term else self.tally.duplications
+            kind[actor.peer.operator] += self.now > 0
         if phase is Phase.CLOSING:
-            self.tally.deletions[actor.peer.operator] += 1
+            self.tally.deletions[actor.peer.operator] += not actor.replica.membership.has_heir
         elif phase is Phase.GONE:
             self._remove(actor)
 
-    def _spawn(self, parent: Actor, count: int) -> None:
-        peer, operator = parent.peer, parent.part.operator
-        copies: list[Actor] = []
-        for node in self._hosts_to_ask(parent):
-            while len(copies) < count and self._has_room(self.nodes[node], operator):
-                copies.append(self._create(Seat(peer.operator, node, peer.index)))
-            if len(copies) == count:
-                break
+    def _spawn(self, parent: Actor, spawn: Spawn) -> None:
+        operator, errand = parent.part.operator, Errand(spawn.count, parent.replica.hosts_to_ask)
+        while wishes := errand.next_round():
+            for node, count in wishes.items():
+                made: list[Peer] = []
+                while len(made) < count and self._has_room(self.nodes[node], operator):
+                    made.append(
+                        parent.peer.offspring(next(self._ids), node, ("", 0), spawn.is_heir)
+                    )
+                    self._create(made[-1])
+                errand.note(node, made)
 
         def deliver() -> None:
             if parent.held is not None:
                 self.at(self.now + self._batch_seconds, deliver)
-            elif parent.replica.phase is Phase.SPAWNING:
-                self.handle(parent, Spawned(tuple(copy.peer for copy in copies)))
-            else:
-                for copy in copies:
-                    self._remove(copy)
+                return
+            if parent.replica.phase is Phase.SPAWNING:
+                self.handle(parent, Spawned(errand.copies))
+            for copy in errand.copies if parent.replica.phase is not Phase.ANNOUNCING else ():
+                self._remove(self._by_id[copy.id])
 
-        self.at(self.now + (operator.startup_seconds if copies else 0) + parent.lag, deliver)
-
-    def _hosts_to_ask(self, parent: Actor) -> Iterator[str]:
-        yield parent.peer.node
-        others = [node for node in parent.part.copy_nodes if node != parent.peer.node]
-        membership, links = parent.replica.membership, self._links
-        senders = {peer.node for peer in membership.predecessors.values() if peer.node}
-        readers = {peer.node for peer in membership.successors.values() if peer.node}
-        for node in self._random.sample(others, min(len(others), HOSTS_TO_ASK - 1)):
-            ways = [*((sender, node) for sender in senders), *((node, one) for one in readers)]
-            if links and all(links.connects(*way) for way in ways):
-                yield node
+        self.at(self.now + (operator.startup_seconds if errand.copies else 0) + parent.lag, deliver)
 
     def _has_room(self, node: Node, operator: Operator) -> bool:
         present = self._on_node[node.name].values()
@@ -272,18 +269,18 @@ class World:
             return len(present) < node.slots
         return not overfull(node, [*(actor.part.operator for actor in present), operator])
 
-    def _create(self, seat: Seat) -> Actor:
-        part, peer, random = self.parts[seat.operator], seat.peer(next(self._ids)), self._random
+    def _create(self, peer: Peer) -> Actor:
+        part, random = self.parts[peer.operator], self._random
         actor = Actor(
             peer,
             part,
             Replica(peer, part.role, random.getrandbits(64)),
-            1.0 if part.is_outside else self.nodes[seat.node].speed,
+            1.0 if part.is_outside else self.nodes[peer.node].speed,
             random.uniform(_LEAST_LAG_SECONDS, _MOST_LAG_SECONDS),
         )
-        self._by_id[peer.id] = self.actors[seat.operator][peer.id] = actor
+        self._by_id[peer.id] = self.actors[peer.operator][peer.id] = actor
         if not part.is_outside:
-            self._on_node[seat.node][peer.id] = actor
+            self._on_node[peer.node][peer.id] = actor
         return actor
 
     def _remove(self, actor: Actor) -> None:

@@ -1,0 +1,103 @@
+"""`anabranch probe` and `testbed`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from anabranch.cli.options import (
+    STRATEGIES,
+    AsJson,
+    FlowArgs,
+    NetworkFile,
+    Output,
+    json_text,
+    quantity,
+    save_and_print,
+)
+from anabranch.model.errors import InputError
+from anabranch.model.units import parse_duration, parse_rate, parse_size
+
+
+def probe(
+    ray: Annotated[str, typer.Option(metavar="ADDRESS", help="The Ray cluster, or 'auto'.")],
+    output: Output = None,
+    time: Annotated[str, typer.Option("--time", metavar="TIME", help="Per measurement.")] = "2s",
+    max_bytes: Annotated[str, typer.Option(metavar="SIZE", help="Per measurement.")] = "50 MB",
+    as_json: AsJson = False,
+) -> None:
+    """Measure the links of a Ray cluster, and write its network file.
+
+    Example: anabranch probe --ray auto -o network.yaml
+    """
+    from anabranch.report.console import progress_bar
+    from anabranch.runtime.on_ray.probe import probe_data
+
+    seconds = quantity("--time", time, parse_duration)
+    most = int(quantity("--max-bytes", max_bytes, parse_size) / 8)
+
+    def measured() -> dict[str, object]:
+        with progress_bar("Measuring links") as on_progress:
+            return probe_data(ray, seconds, most, on_progress)
+
+    save_and_print(measured, output, [], as_json)
+
+
+def testbed(
+    pipeline: Annotated[
+        Path, typer.Argument(metavar="PIPELINE", help="A pipeline file, or a flow's .py file.")
+    ],
+    network: NetworkFile,
+    args: FlowArgs = None,
+    strategy: Annotated[str, typer.Option(metavar="NAME", help=STRATEGIES)] = "optimal",
+    plan: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Measure this placement instead.")
+    ] = None,
+    scale: Annotated[
+        float | None, typer.Option(metavar="FACTOR", help="On all bandwidths; by default, to fit.")
+    ] = None,
+    background: Annotated[
+        list[str] | None, typer.Option(metavar="FROM->TO=RATE", help="Add UDP traffic; repeatable.")
+    ] = None,
+    shape_acks: Annotated[
+        bool, typer.Option("--shape-acks", help="TCP's acknowledgements queue on the reverse link.")
+    ] = False,
+    rate: Annotated[
+        list[str] | None, typer.Option("--rate", metavar="RATE", help="Try it too; repeatable.")
+    ] = None,
+    trial_time: Annotated[str, typer.Option(metavar="TIME", help="For each rate.")] = "4s",
+    as_json: AsJson = False,
+) -> None:
+    """Measure a plan's MST on real links, shaped like the network's, on this machine.
+
+    Example: anabranch testbed examples/wordcount.yaml examples/edge.yaml
+    """
+    from anabranch import load_network, load_pipeline
+    from anabranch.report.measurement_text import measurement_data, show_measurement, show_trial
+    from anabranch.runtime.testbed import api
+
+    result = api.testbed(
+        pipeline if pipeline.suffix == ".py" else load_pipeline(pipeline),
+        load_network(network),
+        strategy=strategy,
+        plan=plan,
+        args=args or (),
+        scale=scale,
+        background=dict(map(_background, background or ())),
+        shape_acks=shape_acks,
+        rates=[quantity("--rate", text, parse_rate) for text in rate or ()],
+        trial_time=quantity("--trial-time", trial_time, parse_duration),
+        on_trial=show_trial,
+    )
+    if as_json:
+        print(json_text(measurement_data(result)), end="")
+    else:
+        show_measurement(result)
+
+
+def _background(text: str) -> tuple[tuple[str, str], float]:
+    link, _, rate = text.rpartition("=")
+    sender, arrow, receiver = link.partition("->")
+    if not arrow:
+        raise InputError(f"--background: cannot read {text!r}. Write it as 'a->b=20 Mbit/s'.")
+    return (sender.strip(), receiver.strip()), quantity("--background", rate, parse_rate)

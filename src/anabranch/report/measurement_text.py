@@ -1,0 +1,43 @@
+"""What the testbed found, for people and as JSON."""
+
+import sys
+from dataclasses import asdict
+from typing import Any
+
+from anabranch.formats.fields import FORMAT
+from anabranch.formats.plan_file import plan_data
+from anabranch.model.units import format_rate
+from anabranch.report.console import open_console, say
+from anabranch.report.plan_text import show_plan
+from anabranch.runtime.testbed.api import Measurement
+from anabranch.runtime.testbed.bench import Trial
+
+
+def show_trial(trial: Trial) -> None:
+    fate = "stays flat" if trial.is_flat else f"grows; {format_rate(trial.sustained_bps)} pass"
+    say(open_console(sys.stderr), f"At {format_rate(trial.offered_bps)} the backlog {fate}.")
+
+
+def show_measurement(result: Measurement) -> None:
+    show_plan(console := open_console(), result.plan)
+    measured, predicted = result.measured_mst_bps, result.predicted_mst_bps
+    say(console)
+    say(
+        console,
+        f"Measured: {format_rate(measured)}, {measured / predicted:.0%} of the predicted "
+        f"{format_rate(predicted)}.",
+        "bold",
+    )
+    if result.scale != 1:
+        say(console, f"The real links had {result.scale:.3g} times the file's bandwidths.")
+
+
+def measurement_data(result: Measurement) -> dict[str, Any]:
+    return {
+        "format": FORMAT,
+        "predicted_mst_bps": result.predicted_mst_bps,
+        "measured_mst_bps": result.measured_mst_bps,
+        "scale": result.scale,
+        "trials": [asdict(trial) | {"is_flat": trial.is_flat} for trial in result.trials],
+        "plan": plan_data(result.plan),
+    }

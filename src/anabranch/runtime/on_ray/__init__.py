@@ -1,0 +1,1 @@
+"""What runs on a Ray cluster. Only these modules import Ray."""

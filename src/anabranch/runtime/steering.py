@@ -1,0 +1,97 @@
+"""Brings a running flow to the plan in a file, one move at a time, whenever that file changes."""
+
+import time
+import warnings
+from collections import Counter
+from collections.abc import Collection
+from pathlib import Path
+
+from anabranch.formats.text import PathLike
+from anabranch.model.errors import AnabranchError, NoPlacementError, spread
+from anabranch.model.loads import Placement
+from anabranch.model.measures import Move, moves_between
+from anabranch.runtime.control import Deployment, MoveTo, Replan
+from anabranch.runtime.deployment import Deployer
+from anabranch.runtime.site import moving_operators
+from anabranch.scaling.messages import Message, Peer
+
+_LOOK_SECONDS = 0.25
+# A replica that is busy with an action of its own, or that finds no room, lets the order drop.
+_AGAIN_SECONDS = 2.0
+
+
+class Steering:
+    def __init__(self, path: PathLike, deployer: Deployer) -> None:
+        self._path, self._deployer = Path(path), deployer
+        self._seen = self._settled = self._version()
+        self._target: Placement | None = None
+        self._order: tuple[Peer, MoveTo] | None = None
+        self._looked_at = self._ordered_at = 0.0
+
+    def start_over(self) -> None:
+        """The next replicas start where the latest plan says."""
+        self._target = self._order = None
+
+    def advance(self, deployment: Deployment, working: Collection[Peer]) -> list[Message]:
+        """Messages for all hosts."""
+        now = time.monotonic()
+        if now < self._looked_at + _LOOK_SECONDS:
+            return []
+        self._looked_at, before, self._seen = now, self._seen, self._version()
+        # Unchanged between two looks, so that an editor has finished writing it.
+        if self._seen and self._seen == before != self._settled:
+            self._settled = self._seen
+            if self._read(deployment) and self._target:
+                return [Replan({name: dict(nodes) for name, nodes in self._target.items()})]
+        if self._order and self._order[0] in working and now < self._ordered_at + _AGAIN_SECONDS:
+            return []
+        self._order, self._ordered_at = self._next_order(deployment, working), now
+        return [self._order[1]] if self._order else []
+
+    def _version(self) -> tuple[int, int, int] | None:
+        try:
+            status = self._path.stat()
+        except OSError:
+            return None
+        return status.st_ino, status.st_mtime_ns, status.st_size
+
+    def _read(self, deployment: Deployment) -> bool:
+        try:
+            plan = self._deployer.checked(self._path)
+            moving, hosts = moving_operators(self._deployer.stages, deployment), deployment.nodes
+            for name, nodes in plan.placement.items():
+                if name not in moving and nodes != deployment.placement[name]:
+                    where = spread(deployment.placement[name])
+                    raise NoPlacementError(f"{name!r} cannot leave {where} while the flow runs.")
+                if absent := nodes.keys() - {node.name for node in hosts}:
+                    raise NoPlacementError(f"node {min(absent)} is not part of the run just now.")
+        except AnabranchError as error:
+            warnings.warn(f"the flow stays where it is: {error}", stacklevel=2)
+            return False
+        self._deployer.plan, self._target = plan, plan.placement
+        return True
+
+    def _next_order(
+        self, deployment: Deployment, working: Collection[Peer]
+    ) -> tuple[Peer, MoveTo] | None:
+        """A step that autoscales keeps its own size, and moves as many replicas as it has."""
+        current = {name: Counter[str]() for name in deployment.placement}
+        for peer in working:
+            current[peer.operator][peer.node] += 1
+        all_moves = moves_between(current, self._target or {})
+        moves = [move for move in all_moves if move.source and move.target]
+        if not moves:
+            self._target = None
+            return None
+        free = Counter({node.name: node.slots for node in deployment.nodes})
+        free.subtract(peer.node for peer in working)
+        vacating = {move.source for move in moves}
+
+        def urgency(move: Move) -> tuple[bool, bool, int]:
+            return free[str(move.target)] > 0, move.target in vacating, -free[str(move.source)]
+
+        move = max(moves, key=urgency)
+        there = [p for p in working if (p.operator, p.node) == (move.operator, move.source)]
+        peer = self._order[0] if self._order and self._order[0] in there else there[0]
+        # Two full nodes can swap replicas only if one of them holds an extra one for a moment.
+        return peer, MoveTo(peer.id, str(move.target), move.target in vacating)

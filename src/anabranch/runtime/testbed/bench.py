@@ -1,0 +1,124 @@
+"""A flow that runs on shaped links for as long as a script watches it."""
+
+import contextlib
+import itertools
+import os
+import time
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+
+from anabranch.model.errors import InputError
+from anabranch.model.plan import Plan
+from anabranch.runtime import processes
+from anabranch.runtime.attempt import Attempt, Job
+from anabranch.runtime.deployment import Deployer
+from anabranch.runtime.testbed.gauge import Gauge
+from anabranch.runtime.testbed.namespaces import Namespaces
+from anabranch.runtime.testbed.stand_ins import Dial
+from anabranch.runtime.testbed.wiring import Wiring
+from anabranch.runtime.testbed.workload import Workload
+from anabranch.scaling.policy import Scaling
+
+MOST_NODES, MOST_REPLICAS = 64, 400
+_FLAT = 0.985
+
+Script = Iterator[None]
+"""It yields whenever it waits."""
+
+
+@dataclass(frozen=True)
+class Trial:
+    """Rates are in bits per second, in the units of the network file."""
+
+    offered_bps: float
+    sustained_bps: float
+    """The input that the slowest operator kept up with."""
+    output_bps: float
+    """What the sinks received."""
+    busy: float
+    """The part of this machine's cores that was in use."""
+
+    @property
+    def is_flat(self) -> bool:
+        return self.sustained_bps >= _FLAT * self.offered_bps
+
+
+@contextlib.contextmanager
+def new_dial() -> Iterator[Dial]:
+    if not hasattr(os, "memfd_create"):
+        raise InputError("the testbed needs Linux, for its network namespaces.")
+    dial = Dial(os.memfd_create("dial"))
+    try:
+        dial.set(0.0)
+        yield dial
+    finally:
+        os.close(dial.descriptor)
+
+
+class Bench:
+    def __init__(
+        self,
+        plan: Plan,
+        workload: Workload,
+        dial: Dial,
+        shape_acks: bool = False,
+        scaling: Scaling | None = None,
+        also: Iterable[str] = (),
+    ) -> None:
+        """Without `scaling`, replicas stay as they are. `also` names more nodes to build."""
+        deployer = Deployer(workload.stages, plan.pipeline, plan.network, scaling)
+        deployer.plan = plan
+        deployment, index = deployer.deployment(), plan.network.index
+        used = {seat.node for seat in deployment.seats}
+        hosts = [node for node in deployment.nodes if scaling or node.name in used]
+        ends = {index[name] for name in (*(node.name for node in hosts), *also)}
+        if len(ends) > MOST_NODES or len(deployment.seats) > MOST_REPLICAS:
+            raise InputError(
+                f"the plan has {len(deployment.seats):,} replicas on {len(ends):,} nodes, and "
+                f"the testbed holds {MOST_REPLICAS} on {MOST_NODES}. Try a part of it."
+            )
+        # A lone node still needs its namespace.
+        pairs = frozenset(itertools.permutations(ends, 2)) or frozenset((n, n) for n in ends)
+        self.links = Namespaces(Wiring(plan.network, pairs, workload.scale, shape_acks))
+        self.links.shared.append(dial.descriptor)
+        self.gauge = Gauge(workload.stages)
+        self.last: Trial
+        self._deployment = replace(deployment, nodes=hosts)
+        self._workload, self._dial = workload, dial
+
+    def run(self, script: Script) -> None:
+        """The script starts when all replicas have."""
+        workload = self._workload
+        job = Job(workload.flow, workload.args, workload.stages, self.links, rework=workload.rework)
+        steps = itertools.chain(self._until_started(), script)
+        processes.allow_many_sockets()
+        with contextlib.closing(self.links), contextlib.suppress(StopIteration):
+            self.links.build()
+            Attempt(job, self._deployment, self.gauge, None).run(None, (), lambda: next(steps))
+
+    def offer(self, bps: float, seconds: float) -> Script:
+        self._dial.set(bps)
+        yield from self.wait(seconds)
+
+    def wait(self, seconds: float) -> Script:
+        deadline = time.monotonic() + seconds
+        while time.monotonic() < deadline:
+            yield
+
+    def measure(self, seconds: float) -> Script:
+        """Leaves its result in `last`."""
+        gauge, workload, bps = self.gauge, self._workload, self._dial.get()[1]
+        gauge.open()
+        yield from self.wait(seconds)
+        offered = {name: bps * records for name, records in workload.records_per_bit.items()}
+        output = 0.0
+        for name, stage in workload.stages.items():
+            sent = [(gauge.emitted(out.feed.step), sender) for sender, out in stage.inlets]
+            if not stage.outlets and (records := sum(rate for rate, _ in sent)):
+                bits = sum(rate * workload.record_bits[sender] for rate, sender in sent)
+                output += gauge.rate(name) * bits / records
+        self.last = Trial(bps, bps * gauge.passed(offered), output / workload.scale, gauge.busy)
+
+    def _until_started(self) -> Script:
+        while len(self.gauge.working) < len(self._deployment.seats):
+            yield

@@ -1,0 +1,70 @@
+"""How much of the input that is offered gets through a running flow."""
+
+import statistics
+import time
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+from pathlib import Path
+
+from anabranch.flow.stages import Stage
+from anabranch.runtime.control import Report
+from anabranch.runtime.progress import Progress
+
+# An operator that gets fewer says too little of its rate.
+_LEAST_RECORDS = 200
+_IN, _OUT, _ERRORS, _LATE = range(4)
+_COLUMNS = {"": _OUT, "errors": _ERRORS, "late": _LATE}
+
+
+class Gauge(Progress):
+    def __init__(self, stages: Mapping[str, Stage]) -> None:
+        super().__init__(stages)
+        self.open()
+
+    def open(self) -> None:
+        """Begin a new measurement."""
+        self._samples: dict[int, list[tuple[float, Report]]] = defaultdict(list)
+        self._opened_at, self._cores = time.monotonic(), _core_ticks()
+
+    def note(self, report: Report) -> None:
+        super().note(report)
+        self._samples[report.replica.id].append((time.monotonic(), report))
+
+    @property
+    def busy(self) -> float:
+        """The part of this machine's cores that was in use."""
+        idle, total = (now - then for now, then in zip(_core_ticks(), self._cores, strict=True))
+        return 1 - idle / (total or 1)
+
+    def rate(self, step: str, column: int = _IN) -> float:
+        """Records per second, by a line through each replica's reports."""
+        total = 0.0
+        for samples in self._samples.values():
+            if len(samples) > 2 and step in samples[0][1].counts:
+                counts = [report.counts[step][column] for _, report in samples]
+                total += statistics.linear_regression([at for at, _ in samples], counts).slope
+        return total
+
+    def emitted(self, step: str) -> float:
+        return self.rate(step, _OUT)
+
+    def passed(self, offered: Mapping[str, float]) -> float:
+        """The least part of its due that any operator took, given records per second by source."""
+        seconds, parts = time.monotonic() - self._opened_at, dict[str, float]()
+        sizes = Counter(peer.operator for peer in self.working)
+        for name, stage in self._stages.items():
+            due = offered.get(name, 0.0)
+            for sender, outlet in stage.inlets:
+                sent = self.rate(outlet.feed.step, _COLUMNS[outlet.feed.side])
+                copies = sizes[name] if outlet.grouping == "broadcast" else 1
+                due += sent * copies / (parts[sender] or 1)
+            if due * seconds >= _LEAST_RECORDS or (due and not stage.inlets):
+                parts[name] = self.rate(name) / due
+            else:
+                parts[name] = min((parts[sender] for sender in stage.upstream), default=1.0)
+        return min(parts.values())
+
+
+def _core_ticks() -> tuple[int, int]:
+    ticks = [*map(int, Path("/proc/stat").read_text().split(maxsplit=9)[1:9])]
+    return ticks[3] + ticks[4], sum(ticks)

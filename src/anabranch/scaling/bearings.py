@@ -1,0 +1,162 @@
+"""A replica's sense of the network: which links are full, where copies go, and when to move.
+
+docs/autoscaling.md gives the rules and their reasons.
+"""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+
+from anabranch.model.loads import Placement
+from anabranch.scaling.figures import Bottleneck, Outlook, differ
+from anabranch.scaling.membership import Membership
+from anabranch.scaling.messages import Peer, Send
+from anabranch.scaling.siting import Siting
+from anabranch.scaling.terrain import Terrain
+
+_FULL = 0.8
+_WORTH_A_MOVE = 1.2
+_NEWS = 0.25
+_MOST_REFUSALS = 16
+# In periods.
+_WINDOW, _CALM, _REMEMBERED, _NO_ROOM = 2, 2, 300, 10
+
+_Link = tuple[str, str]
+
+
+class Bearings:
+    def __init__(self, terrain: Terrain, membership: Membership, period_seconds: float) -> None:
+        self.cost = 0.0
+        """Of the links that it uses, by which the costliest of a pool leaves first."""
+        self.full_link: _Link | None = None
+        """One that holds its input back just now."""
+        self._terrain, self._membership, self._period = terrain, membership, period_seconds
+        self._pool: Mapping[str, int] = {}
+        self._acts_for_its_node = False
+        self._measured: dict[_Link, tuple[float, float]] = {}
+        """Bits per second, and when that was heard."""
+        self._carried: dict[Peer, list[float]] = defaultdict(lambda: [0.0, 0.0])
+        self._now = self._changed_at = self._pressed_until = 0.0
+        self._opened_at: float | None = None
+        self._has_changed = True
+        self._no_room_until: dict[str, float] = {}
+        self._ordered_to: str | None = None
+
+    def note_batch(self, sender: Peer, size: int, seconds: float) -> None:
+        carried = self._carried[sender]
+        carried[0] += 8 * size
+        carried[1] += seconds
+
+    def note_change(self) -> None:
+        """Among its neighbours or siblings."""
+        self._has_changed = True
+
+    def note_outlook(self, outlook: Outlook) -> None:
+        pool = dict(outlook.pool.places)
+        self._has_changed |= pool != self._pool
+        self._pool, self._acts_for_its_node = pool, outlook.rank.is_newest_on_node
+
+    def follow(self, placement: Placement) -> None:
+        self._terrain = replace(self._terrain, placement=placement)
+
+    def hear(self, message: Bottleneck) -> list[Send]:
+        link, me = (message.sender, message.receiver), self._membership.me
+        if message.is_current and message.sender == me.node:
+            self._pressed_until = self._now + (_WINDOW + 1) * self._period
+        if not self._remember(link, message.bps) or not me.herald:
+            return []
+        # Only downstream, so that it cannot go round in circles.
+        passed_on = Bottleneck(*link, message.bps, is_current=False)
+        successors = self._membership.successors if self._membership.is_taking_input else {}
+        return [Send(peer, passed_on) for peer in successors.values()]
+
+    def tell(self, copies: Sequence[Peer]) -> list[Send]:
+        """Or a replica that has moved would take the link that it fled for a good one."""
+        known = [Bottleneck(*link, bps, False) for link, (bps, _) in self._measured.items()]
+        return [Send(copy, one) for copy in copies for one in known]
+
+    def tick(self, now: float, is_behind: bool) -> list[Send]:
+        self._now, oldest = now, now - _REMEMBERED * self._period
+        # What it heard before its first tick has no time yet.
+        self._measured = {
+            link: (bps, at or now)
+            for link, (bps, at) in self._measured.items()
+            if (at or now) > oldest
+        }
+        if self._has_changed:
+            self._has_changed, self._changed_at, self._opened_at = False, now, None
+            self.cost = self._siting().cost
+        if self._opened_at is None:
+            self._opened_at, self.full_link = now, None
+            self._carried.clear()
+        seconds = now - self._opened_at
+        if seconds < (_WINDOW - 0.1) * self._period:
+            return []
+        carried, self._carried = self._carried, defaultdict(lambda: [0.0, 0.0])
+        self._opened_at, self.full_link = now, None
+        return [] if is_behind else self._judge(carried, seconds)
+
+    def wants_to_move(self) -> bool:
+        """The more a move gains the sooner it is made, and any move nearby calls the others off."""
+        if self._now >= self._pressed_until or not self._acts_for_its_node or self._has_changed:
+            return False
+        gain, _ = self._siting().for_a_move(self._without_room())
+        wait = (_CALM + 3 / gain) * self._period if gain > _WORTH_A_MOVE else math.inf
+        return self._now >= self._changed_at + wait
+
+    def begin_move(self, ordered_to: str | None) -> None:
+        self._ordered_to, self._pressed_until = ordered_to, 0.0
+        self._changed_at = -math.inf
+
+    @property
+    def still_wants_to_move(self) -> bool:
+        """Once its heir is ready. Had a neighbour moved meanwhile, they would chase each other."""
+        is_undisturbed = not self._has_changed and self._changed_at == -math.inf
+        return bool(self._ordered_to) or is_undisturbed
+
+    def hosts_to_ask(
+        self, missing: int, found: Sequence[str], full: Collection[str]
+    ) -> Counter[str]:
+        self._no_room_until |= dict.fromkeys(full, self._now + _NO_ROOM * self._period)
+        if len(full) >= _MOST_REFUSALS:
+            return Counter()
+        if not self._membership.is_moving:
+            return self._siting().for_copies(missing, found, full)
+        if self._ordered_to:
+            return Counter([] if full else [self._ordered_to])
+        gain, node = self._siting().for_a_move(self._without_room())
+        return Counter([node] if gain > _WORTH_A_MOVE else [])
+
+    def _judge(self, carried: Mapping[Peer, Sequence[float]], seconds: float) -> list[Send]:
+        me, sends = self._membership.me, []
+        bits: dict[str, float] = defaultdict(float)
+        for sender, (size, _) in carried.items():
+            bits[sender.node] += size
+        full = {sender.node for sender, (_, busy) in carried.items() if busy > _FULL * seconds}
+        for node in sorted(full - {me.node}):
+            self.full_link = link = node, me.node
+            self._pressed_until = self._now + (_WINDOW + 1) * self._period
+            bps = self._siting().capacity_from(node, bits[node] / seconds)
+            self._remember(link, bps)
+            sends += [
+                Send(peer, Bottleneck(*link, bps, is_current=peer.node == node))
+                for peer in self._membership.predecessors.values()
+                if peer.node == node or peer.herald
+            ]
+        return sends
+
+    def _remember(self, link: _Link, bps: float) -> bool:
+        """Returns whether that is news."""
+        before = self._measured.pop(link, (math.inf, 0.0))[0]
+        if bps < math.inf:
+            self._measured[link] = bps, self._now
+        return differ(before, bps, _NEWS)
+
+    def _without_room(self) -> list[str]:
+        return [node for node, until in self._no_room_until.items() if until > self._now]
+
+    def _siting(self) -> Siting:
+        index = self._terrain.network.index
+        measured = {(index[a], index[b]): bps for (a, b), (bps, _) in self._measured.items()}
+        return Siting(self._terrain, self._membership, self._pool, measured)
