@@ -14,8 +14,8 @@ COMMAND = [sys.executable, "-m", "anabranch"]
 HEADER = "import os, sys, time\nfrom anabranch import Flow, connectors\nflow = Flow('test')\n"
 
 
-def anabranch(*args, **options):
-    return subprocess.run([*COMMAND, *map(str, args)], capture_output=True, text=True, **options)
+def anabranch(*args, command=COMMAND, **options):
+    return subprocess.run([*command, *map(str, args)], capture_output=True, text=True, **options)
 
 
 def json_of(*args):
@@ -54,12 +54,12 @@ def wait_until(condition, seconds=60):
 class Background:
     """A running command whose descendants can all be found, by a mark in their environment."""
 
-    def __init__(self, *args):
+    def __init__(self, *args, command=COMMAND, env=os.environ):
         self._mark = uuid.uuid4().hex
         with Path("stdout").open("w") as stdout, Path("stderr").open("w") as stderr:
-            environment = {**os.environ, "TEST_MARK": self._mark}
+            environment = {**env, "TEST_MARK": self._mark}
             self.process = subprocess.Popen(
-                [*COMMAND, *map(str, args)], stdout=stdout, stderr=stderr, env=environment
+                [*command, *map(str, args)], stdout=stdout, stderr=stderr, env=environment
             )
 
     def __enter__(self):

@@ -1,0 +1,200 @@
+import json
+import os
+import shutil
+import signal
+import tempfile
+import time
+from pathlib import Path
+
+import pytest
+from support.commands import (
+    Background,
+    anabranch,
+    read_numbers,
+    wait_until,
+    write_flow,
+    write_json,
+    write_numbers,
+)
+from support.ray_nodes import RayNodes, child_of
+
+from anabranch import load_network
+
+MBPS = {
+    ("a", "b"): 60,
+    ("b", "a"): 30,
+    ("a", "c"): 50,
+    ("c", "a"): 50,
+    ("b", "c"): 15,
+    ("c", "b"): 20,
+}
+NETWORK = {
+    "nodes": {"a": {"slots": 3, "uplink": "70 Mbit/s"}, "b": {"slots": 3}, "c": {"slots": 3}},
+    "links": [{"from": a, "to": b, "bandwidth": f"{mbps} Mbit/s"} for (a, b), mbps in MBPS.items()],
+}
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    # Ray's sockets need a shorter path than pytest's folders have.
+    with tempfile.TemporaryDirectory() as folder:
+        nodes = RayNodes(load_network(NETWORK), Path(folder))
+        try:
+            nodes.links.build()
+            nodes.start("a", "b", "c")
+            yield nodes
+        finally:
+            nodes.close()
+
+
+@pytest.fixture(autouse=True)
+def on_the_head(cluster, request, monkeypatch):
+    shutil.rmtree(cluster.shared / "state", ignore_errors=True)
+    monkeypatch.chdir(tempfile.mkdtemp(dir=cluster.private))
+
+
+def finished(cluster, *args, **options):
+    on_ray = [*args, "--ray", cluster.address]
+    return anabranch(*on_ray, command=cluster.anabranch(), env=cluster.environment, **options)
+
+
+def running(cluster, *args):
+    on_ray = ["run", *args, "--ray", cluster.address]
+    return Background(*on_ray, command=cluster.anabranch(), env=cluster.environment)
+
+
+def ours(cluster):
+    lines = [line for name in cluster.names for line in cluster.processes(name)]
+    return [line for line in lines if "anabranch.runtime" in line or "ray::HostActor" in line]
+
+
+def test_a_flow_spreads_over_the_nodes_while_its_driver_is_frozen(cluster):
+    write_numbers(3000)
+    Path("neighbour.py").write_text("SECONDS = 0.01\n")
+    flow = write_flow(f"""
+        from pathlib import Path
+        from neighbour import SECONDS
+        marks = Path({str(cluster.shared)!r})
+
+        def arrive():
+            print("a replica says hello from", os.environ["NODE"])
+            (marks / f"up-{{os.environ['NODE']}}-{{os.getpid()}}").touch()
+
+        def work(_, line):
+            (marks / "working").touch()
+            time.sleep(SECONDS * (marks / "frozen").exists() * (not (marks / "enough").exists()))
+            return line
+
+        lines = connectors.Paced(connectors.Lines("in.txt"), [(0, 300), (999, 0)])
+        flow.source("read", lines).map("work", work, setup=arrive).sink("write", connectors.Lines("out.txt"))
+    """)
+    with running(
+        cluster, flow, "--tls", "--no-sample", "--slots", 2, "--period", "0.5s", "--json"
+    ) as run:
+        wait_until(lambda: (cluster.shared / "working").exists() or run.process.poll() is not None)
+        assert run.process.poll() is None, run.stderr
+        os.kill(driver := child_of(run.process.pid), signal.SIGSTOP)
+        (cluster.shared / "frozen").touch()
+        wait_until(lambda: {mark.name[3] for mark in cluster.shared.glob("up-*")} == {"b", "c"})
+        (cluster.shared / "enough").touch()
+        # nsenter stops itself when its child does.
+        for pid in (driver, run.process.pid):
+            os.kill(pid, signal.SIGCONT)
+        assert run.process.wait() == 0, run.stderr
+    assert read_numbers() == list(range(3000))
+    assert json.loads(run.stdout)["operators"]["work"]["duplications"] >= 2
+    assert "hello from c" in run.stderr
+    wait_until(lambda: not ours(cluster), seconds=10)
+
+
+def test_standard_streams_are_the_drivers(cluster):
+    flow = write_flow("""
+        lines = flow.source("read", connectors.Lines("-"))
+        lines.map("sign", lambda line: line + os.environ["NODE"], pin="c").sink("write", connectors.Lines("-"))
+    """)
+    result = finished(cluster, "run", flow, input="from \n")
+    assert (result.returncode, result.stdout) == (0, "from c\n"), result.stderr
+
+
+def test_a_node_that_ray_does_not_have_is_explained(cluster):
+    flow = write_flow(
+        "flow.source('read', connectors.Items([1])).sink('write', connectors.Callback(id))"
+    )
+    [network] = write_json(net={"nodes": {"a": {"slots": 2}, "attic": {"slots": 2}}})
+    result = finished(cluster, "run", flow, "--network", network)
+    assert result.returncode == 2
+    assert "address of attic" in result.stderr
+    assert "label b" in result.stderr
+
+
+def test_probe_finds_the_links_and_the_uplink(cluster):
+    result = finished(cluster, "probe", "--time", "0.8s", "-o", "found.yaml")
+    assert result.returncode == 0, result.stderr
+    found = load_network("found.yaml")
+    for (sender, receiver), mbps in MBPS.items():
+        bps = found.bandwidth(found.index[sender], found.index[receiver])
+        assert bps == pytest.approx(0.956e6 * mbps, rel=0.15), result.stdout
+    assert found.nodes[0].uplink_bps == pytest.approx(0.956 * 70e6, rel=0.15)
+    assert found.nodes[1].uplink_bps == float("inf")
+    assert len(found.latencies) == 6
+
+
+def summing_on_three_nodes(cluster):
+    """`sum` starts on b, and `stamp` must be on c."""
+    Path("in.txt").touch()
+    flow = write_flow("""
+        lines = flow.source("read", connectors.Lines("in.txt", follow=True)).map("stamp", int, pin="c", replicas=1)
+        sums = lines.key_by(lambda n: n % 7).stateful_map("sum", lambda total, n: ((total or 0) + n,) * 2, replicas=1)
+        sums.sink("write", connectors.Lines("out.txt"))
+    """)
+    placement = {"read": {"a": 1}, "stamp": {"c": 1}, "sum": {"b": 1}, "write": {"a": 1}}
+    network, plan = write_json(net=NETWORK, plan={"placement": placement})
+    return running(
+        cluster, flow, "--network", network, "--plan", plan, "--state", cluster.shared / "state"
+    )
+
+
+def feed(start, end):
+    with Path("in.txt").open("a") as file:
+        file.write("".join(f"{number}\n" for number in range(start, end)))
+
+
+def has_summed(run, count):
+    assert run.process.poll() is None, run.stderr
+    return Path("out.txt").exists() and len(read_numbers()) >= count
+
+
+def sums_to(count):
+    return sorted(sum(range(number % 7, number + 1, 7)) for number in range(count))
+
+
+def test_an_aborted_run_leaves_no_actor(cluster):
+    with summing_on_three_nodes(cluster) as run:
+        feed(0, 10)
+        wait_until(lambda: has_summed(run, 10))
+        assert len([line for line in ours(cluster) if "ray::" in line]) == 3
+        os.kill(child_of(run.process.pid), signal.SIGKILL)
+        wait_until(lambda: not ours(cluster), seconds=20)
+
+
+@pytest.mark.timeout(240)
+def test_a_cut_off_node_is_replaced_and_a_killed_pinned_one_is_waited_for(cluster):
+    with summing_on_three_nodes(cluster) as run:
+        feed(0, 100)
+        wait_until(lambda: has_summed(run, 100))
+        cluster.plug("b", "down")
+        cut_at = time.monotonic()
+        feed(100, 200)
+        wait_until(lambda: "Going back" in run.stderr)
+        assert time.monotonic() - cut_at < 30
+        wait_until(lambda: has_summed(run, 200))
+        assert "The flow runs on the other nodes" in run.stderr
+        cluster.plug("b", "up")
+        cluster.kill("c")
+        feed(200, 300)
+        wait_until(lambda: "'stamp' is pinned to c. Waiting" in run.stderr)
+        cluster.start("c")
+        wait_until(lambda: has_summed(run, 300), seconds=90)
+        os.kill(child_of(run.process.pid), signal.SIGTERM)
+        assert run.process.wait() == 0, run.stderr
+    assert read_numbers() == sums_to(300)
