@@ -25,6 +25,7 @@ __all__ = [
     "compare",
     "connectors",
     "explain",
+    "export",
     "load_network",
     "load_pipeline",
     "plan",
@@ -37,6 +38,7 @@ _HOMES = {
     "flow.builder": ("Flow", "Stream"),
     "flow.in_process": ("collect",),
     "flow.keyed_state": ("Window",),
+    "formats.exporting": ("export",),
     "formats.network_file": ("load_network",),
     "formats.pipeline_file": ("load_pipeline",),
     "model.errors": ("AnabranchError", "InputError", "NoPlacementError", "RunError"),
@@ -56,6 +58,7 @@ if TYPE_CHECKING:
     from anabranch.flow.builder import Flow, Stream
     from anabranch.flow.in_process import collect
     from anabranch.flow.keyed_state import Window
+    from anabranch.formats.exporting import export
     from anabranch.formats.network_file import load_network
     from anabranch.formats.pipeline_file import load_pipeline
     from anabranch.model.errors import AnabranchError, InputError, NoPlacementError, RunError

@@ -1,10 +1,11 @@
 #!/usr/bin/env bash
-# Puts Kafka's server jars into the folder given, and Mosquitto on the system.
+# Puts Kafka's and Storm's jars into the folder given, and Mosquitto on the system.
 set -euo pipefail
 folder=$(realpath -m "$1")
 
 missing=()
-command -v mvn > /dev/null || missing+=(maven default-jre-headless)
+command -v mvn > /dev/null || missing+=(maven)
+command -v javac > /dev/null || missing+=(default-jdk-headless)
 PATH=$PATH:/usr/sbin command -v mosquitto > /dev/null || missing+=(mosquitto)
 if ((${#missing[@]})); then
     as_root=$( ((EUID)) && echo sudo || true)
@@ -17,3 +18,10 @@ if [[ ! -e $folder/kafka/installed ]]; then
         org.apache.maven.plugins:maven-dependency-plugin:3.6.1:copy-dependencies
     touch "$folder/kafka/installed"
 fi
+
+# The scheduler is built every time, since its source may have changed.
+scheduler=$(dirname "$0")/../../integrations/storm
+rm -rf "$folder/storm"
+mvn -q -B -f "$scheduler/pom.xml" -DoutputDirectory="$folder/storm" \
+    package org.apache.maven.plugins:maven-dependency-plugin:3.6.1:copy-dependencies
+cp "$scheduler/target/anabranch-storm.jar" "$folder/storm"

@@ -15,6 +15,8 @@ from anabranch.model.rules import Allowance
 
 PlacementSource = Plan | PathLike | Mapping[str, Any]
 
+_OTHER_FILES = {"operators": "a pipeline", "nodes": "a network", "plans": "a comparison"}
+
 
 def load_running(source: PlacementSource, operators: Collection[str]) -> Placement:
     """A placement from before a change: its nodes may be gone, and operators may be missing."""
@@ -42,6 +44,23 @@ def load_complete(
                 f"it has {counted(total, 'replica')} here and {stated} in the pipeline. "
                 "Make the two agree."
             )
+    return placement
+
+
+def load_alone(source: PlacementSource) -> Placement:
+    """A placement with no pipeline or network to check its names against."""
+    top = _open(source)
+    entries = top.entries()
+    for key, kind in _OTHER_FILES.items():
+        inner = entries.get(key)
+        if inner and inner.is_mapping and not all(map(_is_count, inner.entries().values())):
+            raise top.error(f"this is {kind}, not a plan. Save one with 'anabranch plan -o FILE'.")
+    if not entries:
+        raise top.error("it places no operator. Add one, as in 'split: {node: 1}'.")
+    placement = {name: _counts(entry, None) for name, entry in entries.items()}
+    for name, counts in placement.items():
+        if not counts:
+            raise entries[name].error("it has no replica. Give it one, or remove it.")
     return placement
 
 
