@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 __all__ = [
     "AnabranchError",
+    "Conversion",
     "Explanation",
     "Flow",
     "InputError",
@@ -24,6 +25,7 @@ __all__ = [
     "collect",
     "compare",
     "connectors",
+    "convert",
     "explain",
     "load_network",
     "load_pipeline",
@@ -37,6 +39,7 @@ _HOMES = {
     "flow.builder": ("Flow", "Stream"),
     "flow.in_process": ("collect",),
     "flow.keyed_state": ("Window",),
+    "formats.foreign.api": ("Conversion", "convert"),
     "formats.network_file": ("load_network",),
     "formats.pipeline_file": ("load_pipeline",),
     "model.errors": ("AnabranchError", "InputError", "NoPlacementError", "RunError"),
@@ -56,6 +59,7 @@ if TYPE_CHECKING:
     from anabranch.flow.builder import Flow, Stream
     from anabranch.flow.in_process import collect
     from anabranch.flow.keyed_state import Window
+    from anabranch.formats.foreign.api import Conversion, convert
     from anabranch.formats.network_file import load_network
     from anabranch.formats.pipeline_file import load_pipeline
     from anabranch.model.errors import AnabranchError, InputError, NoPlacementError, RunError

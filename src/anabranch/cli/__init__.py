@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from anabranch.cli import planning, running, simulating
+from anabranch.cli import converting, planning, running, simulating
 from anabranch.model.errors import AnabranchError, InputError, NoPlacementError
 
 app = typer.Typer(
@@ -19,6 +19,7 @@ app = typer.Typer(
 app.command()(planning.plan)
 app.command()(planning.compare)
 app.command()(planning.check)
+app.command()(converting.convert)
 app.command()(simulating.simulate)
 app.command()(running.run)
 app.command()(running.profile)

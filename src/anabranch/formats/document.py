@@ -5,7 +5,7 @@ Lines are looked up only for an error, which keeps a file of a million values qu
 """
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,8 @@ import yaml
 from anabranch.formats.fields import Field
 from anabranch.formats.text import PathLike, read_text
 from anabranch.model.errors import InputError, KeyPath, Origin
+
+Warn = Callable[[str], None]
 
 MAX_DEPTH = 32
 MAX_ALIASED_VALUES = 1_000_000
@@ -28,16 +30,22 @@ def open_document(source: PathLike | Mapping[str, Any], kind: str) -> Field:
     """The top of a file, or of data that is already in memory."""
     if isinstance(source, Mapping):
         return Field(source, (), Origin(kind))
-    # Text copied from a web page has no-break spaces, which YAML does not take for spaces.
-    text = read_text(source).replace("\xa0", " ")
-    origin = Origin(str(source), partial(_line_of, text))
-    data = _parse(text, origin, is_json=Path(source).suffix.lower() == ".json")
-    if data is None:
+    document = parse_document(read_text(source), str(source))
+    if document.value is None:
         raise InputError(f"{source}: the file is empty. It should describe a {kind}.")
-    return Field(data, (), origin)
+    return document
 
 
-def _parse(text: str, origin: Origin, is_json: bool) -> object:
+def parse_document(text: str, name: str, on_repeat: Warn | None = None) -> Field:
+    """A repeated key is refused; or, given `on_repeat`, it is reported and the last one counts."""
+    # Text copied from a web page has no-break spaces, which YAML does not take for spaces.
+    text = text.replace("\xa0", " ")
+    origin = Origin(name, partial(_line_of, text))
+    return Field(_parse(text, origin, on_repeat), (), origin)
+
+
+def _parse(text: str, origin: Origin, on_repeat: Warn | None) -> object:
+    is_json = Path(origin.name).suffix.lower() == ".json"
     json_error = None
     if text.lstrip().startswith("```"):
         raise InputError(f"{origin.name}: it starts with a Markdown fence. Remove the ``` lines.")
@@ -60,7 +68,7 @@ def _parse(text: str, origin: Origin, is_json: bool) -> object:
             f"at column {json_error.colno}. JSON allows no comments and no trailing commas."
         )
     try:
-        return _Builder(text, origin.name).document()
+        return _Builder(text, origin.name, on_repeat).document()
     except yaml.MarkedYAMLError as error:
         raise _syntax_error(error, text, origin.name) from None
     except yaml.reader.ReaderError as error:
@@ -95,7 +103,8 @@ def _syntax_error(error: yaml.MarkedYAMLError, text: str, name: str) -> InputErr
 class _Builder:
     """Builds data from the parser's events, refusing what a lenient loader would let pass."""
 
-    def __init__(self, text: str, name: str) -> None:
+    def __init__(self, text: str, name: str, on_repeat: Warn | None) -> None:
+        self._on_repeat = on_repeat
         self._events: Iterator[Any] = yaml.parse(text, Loader=_Loader)
         self._name = name
         self._anchors: dict[str, tuple[object, int]] = {}
@@ -151,7 +160,9 @@ class _Builder:
                 raise self._error(event, path, "a key is a list or a mapping. Write a name.")
             if key in lines:
                 problem = f"repeated key {key!r}, first on line {lines[key]}. Keep only one."
-                raise self._error(event, (*path, key), problem)
+                if not self._on_repeat:
+                    raise self._error(event, (*path, key), problem)
+                self._on_repeat(f"{self._error(event, (*path, key), problem)} The last one counts.")
             lines[key] = event.start_mark.line + 1
             value = self._value(next(self._events), (*path, key))
             if key != "<<":

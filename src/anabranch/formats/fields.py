@@ -13,6 +13,8 @@ T = TypeVar("T")
 Word = TypeVar("Word", bound=str)
 
 FORMAT = 1
+# JSON has no comments, so it needs keys to name its schema and to mark what `convert` assumed.
+COMMON_KEYS = ("format", "name", "$schema", "assumed")
 
 _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 

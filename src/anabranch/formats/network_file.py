@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from anabranch.formats.document import open_document
-from anabranch.formats.fields import Field
+from anabranch.formats.fields import COMMON_KEYS, Field
 from anabranch.formats.matrix import read_matrix
 from anabranch.formats.text import PathLike
 from anabranch.model import units
@@ -15,7 +15,7 @@ from anabranch.model.errors import suggest
 from anabranch.model.network import MAX_NODES, Network, Node
 from anabranch.model.pipeline import MAX_REPLICAS
 
-_TOP_KEYS = ("format", "name", "nodes", "links", "matrix", "default_bandwidth")
+_TOP_KEYS = (*COMMON_KEYS, "nodes", "links", "matrix", "default_bandwidth")
 _NODE_KEYS = ("slots", "speed", "uplink", "downlink", "labels", "transit", "resources")
 _LINK_KEYS = ("between", "from", "to", "bandwidth", "latency")
 

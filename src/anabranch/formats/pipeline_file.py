@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from anabranch.formats.document import open_document
-from anabranch.formats.fields import Field
+from anabranch.formats.fields import COMMON_KEYS, Field
 from anabranch.formats.operator_keys import OPERATOR_KEYS, read_fraction, read_operator
 from anabranch.formats.text import PathLike
 from anabranch.model.pipeline import GROUPINGS, MAX_OPERATORS, Input, Operator, Pipeline
@@ -20,7 +20,7 @@ def load_pipeline(source: PathLike | Mapping[str, Any]) -> Pipeline:
     document.check_format()
     if isinstance(document.value, Mapping) and "nodes" in document.value:
         raise document.error("this has 'nodes', so it is a network. Give a pipeline here.")
-    top = document.record(("format", "name", "operators"), required=["operators"])
+    top = document.record((*COMMON_KEYS, "operators"), required=["operators"])
     entries = top["operators"].entries()
     if not 1 <= len(entries) <= MAX_OPERATORS:
         problem = f"there are {len(entries)} operators. A pipeline has 1 to {MAX_OPERATORS}."

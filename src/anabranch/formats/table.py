@@ -22,9 +22,9 @@ _MAY_BE_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 class Table:
     """The rows that hold something, split on whichever delimiter the file uses."""
 
-    def __init__(self, path: PathLike) -> None:
+    def __init__(self, path: PathLike, text: str | None = None) -> None:
         self.path = path
-        self._text = read_text(path)
+        self._text = read_text(path) if text is None else text
         self._delimiter = ","
         if stated := re.match(r'"?sep=(.)"?\n', self._text):
             self._delimiter, self._text = stated[1], self._text[stated.end() - 1 :]

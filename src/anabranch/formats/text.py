@@ -34,6 +34,10 @@ def detect_encoding(start: bytes) -> str:
 
 def read_text(path: PathLike) -> str:
     """The whole file, with every line ending as a line feed."""
+    return decoded(read_bytes(path), path)
+
+
+def read_bytes(path: PathLike) -> bytes:
     try:
         with Path(path).open("rb") as file:
             content = file.read(MAX_FILE_BYTES + 1)
@@ -41,7 +45,11 @@ def read_text(path: PathLike) -> str:
         raise unreadable(path, error) from None
     if len(content) > MAX_FILE_BYTES:
         raise InputError(f"{path}: the file is over the limit of {MAX_FILE_BYTES >> 20} MiB.")
-    encoding = detect_encoding(content)
+    return content
+
+
+def decoded(content: bytes, path: PathLike, encoding: str | None = None) -> str:
+    encoding = encoding or detect_encoding(content)
     try:
         text = content.decode(encoding)
     except UnicodeDecodeError as error:

@@ -32,8 +32,13 @@ class Origin:
     def error(self, path: KeyPath, problem: str) -> InputError:
         line = self.line_of(path) if self.line_of else None
         place = self.name if line is None else f"{self.name}:{line}"
-        key = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in path)
-        return InputError(": ".join(filter(None, [place, key.removeprefix("."), problem])))
+        return InputError(": ".join(filter(None, [place, dotted(path), problem])))
+
+
+def dotted(path: KeyPath) -> str:
+    """`operators.split.inputs[0]`."""
+    key = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in path)
+    return key.removeprefix(".")
 
 
 def expect_loaded(given: object, kind: type) -> None:
