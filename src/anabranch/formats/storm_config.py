@@ -13,10 +13,10 @@ _PLAN_KEY = "anabranch.plan"
 
 
 def storm_config(placement: Placement) -> dict[str, Any]:
+    # Not topology.workers: it sets the number of ackers, so changing it in a rebalance
+    # renumbers the tasks under the running workers.
     return {
         _PLAN_KEY: {"format": FORMAT, "placement": placement},
-        # The scheduler starts one worker on each node; Storm starts as many ackers as this says.
-        "topology.workers": len({node for counts in placement.values() for node in counts}),
         # A load-aware shuffle favours near executors, and the model splits evenly.
         "topology.disable.loadaware.messaging": True,
     }
