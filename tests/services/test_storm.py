@@ -1,0 +1,220 @@
+"""The scheduler on a real Storm LocalCluster, which all the tests share."""
+
+import contextlib
+import os
+from pathlib import Path
+
+import pytest
+import yaml
+from support.commands import anabranch, json_of, write_json
+from support.storm import FLUX, LocalStorm
+
+from anabranch import export
+
+JARS = Path(os.environ.get("SERVICES", "run-make-test-services")).resolve() / "storm"
+AS_PLANNED = "Placed as planned."
+DEFAULT = "Left to Storm's default scheduler: "
+SOON_MISSED = {"topology.worker.timeout.secs": 1}
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    cluster = LocalStorm(JARS, tmp_path_factory.mktemp("storm"))
+    try:
+        for host in ("gateway", "edge-1", "edge-2"):
+            cluster.add_supervisor(host, ports=4)
+        cluster.add_supervisor(
+            "vm-17", ports=4, config={"supervisor.scheduler.meta": {"anabranch.node": "cloud"}}
+        )
+        yield cluster
+    finally:
+        cluster.stop()
+
+
+@pytest.fixture
+def storm(cluster):
+    yield cluster
+    cluster.kill_all()
+
+
+def counting_on(node):
+    return {"words": {"gateway": 2}, "count": {"edge-1": 1, node: 2}, "total": {"edge-1": 1}}
+
+
+def config_of(placement):
+    return export(placement, to="storm")
+
+
+def without_ackers(placement):
+    return {name: nodes for name, nodes in placement.items() if name != "__acker"}
+
+
+def counts_as_planned(placement):
+    return lambda topology: (
+        topology.status == AS_PLANNED
+        and topology.is_counting
+        and without_ackers(topology.running) == placement
+    )
+
+
+def counts_with_status(start):
+    return lambda topology: topology.status.startswith(start) and topology.is_counting
+
+
+def test_a_flux_file_runs_where_its_plan_says(storm, folder):
+    links = [("gateway", "edge-1", 80), ("gateway", "edge-2", 40), ("edge-1", "cloud", 60), ("edge-2", "cloud", 30)]  # fmt: skip
+    [network] = write_json(
+        network={
+            "nodes": {"gateway": {"slots": 2}, "edge-1": {"slots": 2}, "edge-2": {"slots": 1}, "cloud": {"slots": 1}},
+            "links": [{"between": [a, b], "bandwidth": f"{rate} Mbit/s"} for a, b, rate in links],
+        }
+    )  # fmt: skip
+    assert anabranch("convert", FLUX, "-o", "pipeline.yaml").returncode == 0
+    plan = json_of("plan", "pipeline.yaml", network, "-o", "plan.json")
+    assert anabranch("export", "plan.json", "--to", "storm", "-o", "include.yaml").returncode == 0
+
+    included = yaml.safe_load(Path("include.yaml").read_text())["config"]
+    storm.submit("wordcount", included | {"topology.workers": 2})
+
+    topology = storm.wait("wordcount", lambda topology: topology.is_counting)
+    assert topology.status == AS_PLANNED
+    assert without_ackers(topology.running) == {
+        name: {"vm-17" if node == "cloud" else node: count for node, count in nodes.items()}
+        for name, nodes in plan["placement"].items()
+    }
+    assert len(topology.workers) == plan["nodes_used"] == 4
+    assert topology.running["__acker"] == {"vm-17": 1, "edge-1": 1}
+
+
+def test_a_topology_without_a_plan_gets_the_default_and_disturbs_no_other(storm):
+    placement = counting_on("edge-2")
+    # With fewer workers than it asks for, the default scheduler would take this one apart.
+    storm.submit("planned", config_of(placement) | {"topology.workers": 5})
+    before = storm.wait("planned", lambda topology: topology.executors)
+
+    storm.submit("plain", {"topology.workers": 2})
+
+    plain = storm.wait("plain", lambda topology: topology.is_counting)
+    assert plain.status == DEFAULT + "the topology has no anabranch.plan."
+    assert len(plain.workers) == 2
+    assert not plain.workers & before.workers
+    assert storm.wait("planned", counts_as_planned(placement)).workers == before.workers
+
+
+def test_a_plan_that_cannot_be_followed_is_explained_and_nimbus_goes_on(storm):
+    malformed = "anabranch.plan is malformed: "
+    bad_count = malformed + "the count of 'count' on 'edge-1' must be a whole number from 1."
+    cases = [
+        ("plan.json", malformed + "it must be a mapping that is not empty."),
+        ({"format": 2, "placement": []}, malformed + "this scheduler reads only format 1."),
+        ({"placement": {"count": None}}, malformed + "'count' must be a mapping that is not empty."),
+        ({"placement": {"count": {"edge-1": -1}}}, bad_count),
+        ({"placement": {"count": {"edge-1": 1.5}}}, bad_count),
+        ({"placement": {"count": {"edge-1": 2**64 + 1}}}, bad_count),
+        ({"placement": {"x" * 5000: {"edge-1": 1}}}, f"the topology has none of the plan's '{'x' * 80}...'."),
+        ({"placement": {"count": {"edge-9": 3}}}, "no supervisor is named 'edge-9' (found 'cloud', 'edge-1', 'edge-2', 'gateway'"),
+    ]  # fmt: skip
+    for index, (plan, _) in enumerate(cases):
+        storm.submit(f"bad-{index}", {"anabranch.plan": plan})
+    for index, (_, reason) in enumerate(cases):
+        topology = storm.wait(f"bad-{index}", counts_with_status(DEFAULT))
+        assert topology.status.startswith(DEFAULT + reason)
+        assert len(topology.executors) == 7
+
+
+def test_a_topology_that_differs_from_its_plan_is_placed_near_it(storm):
+    placement = {
+        "count": {"edge-1": 2_000_000_000, "edge-2": 1_000_000_000},
+        "words": {"gateway": 2},
+        "__acker": {"gateway": 1},
+        "database": {"nowhere": 1},
+    }
+    storm.submit("changed", {"anabranch.plan": {"placement": placement}})
+
+    topology = storm.wait("changed", counts_with_status("Placed"))
+    assert topology.assigned == {
+        "words": {"gateway": 2},
+        "count": {"edge-1": 2, "edge-2": 1},
+        "total": {"edge-1": 1},
+        "__acker": {"gateway": 1},
+    }
+    assert topology.status == (
+        "Placed near the plan. Another number of executors than planned, spread in proportion: 'count'. "
+        "Not in the plan, spread evenly: 'total'. Not in the topology: 'database'."
+    )
+
+
+def test_rebalancing_moves_a_running_topology_to_a_new_plan(storm):
+    old = counting_on("edge-2")
+    storm.submit("moving", config_of(old))
+    storm.wait("moving", counts_as_planned(old))
+
+    new = {"words": {"edge-2": 2}, "count": {"edge-2": 1, "gateway": 2}, "total": {"gateway": 1}}
+    storm.ask("rebalance", "moving", config=config_of(new))
+
+    assert len(storm.wait("moving", counts_as_planned(new)).workers) == 2
+
+
+def test_a_topology_takes_its_place_once_another_frees_the_port(storm):
+    storm.add_supervisor("tiny", ports=1)
+    placement = counting_on("tiny")
+    storm.submit("first", config_of(placement))
+    storm.submit("second", config_of(placement))
+
+    second = storm.wait("second", counts_with_status(DEFAULT))
+    assert second.status == DEFAULT + "no port is free on 'tiny'."
+    assert without_ackers(storm.wait("first", counts_with_status(AS_PLANNED)).assigned) == placement
+    storm.kill("first")
+    storm.wait("second", counts_as_planned(placement))
+
+
+@pytest.fixture(scope="module")
+def before_failures(cluster):
+    """Two topologies that are struck at once, since Storm takes many seconds to notice."""
+    cluster.add_supervisor("remote", ports=2)
+    # It may miss the one round without the worker, and must then restart it by itself.
+    cluster.add_supervisor("frail", ports=1, config={"supervisor.worker.timeout.secs": 15})
+    nodes = {"roaming": "remote", "crashing": "frail"}
+    for name, node in nodes.items():
+        cluster.submit(name, config_of(counting_on(node)) | SOON_MISSED)
+    before = {n: cluster.wait(n, counts_as_planned(counting_on(nodes[n]))) for n in nodes}
+    cluster.ask("lose_workers", "frail")
+    cluster.ask("lose_supervisor", "remote")
+    return before
+
+
+def test_a_topology_leaves_a_lost_supervisor_and_returns_once_storm_trusts_it(
+    cluster, before_failures
+):
+    def has_left(now):
+        return len(now.executors) == 7 and all(host != "remote" for host, _ in now.workers)
+
+    assert not has_left(before_failures["roaming"])
+    away = cluster.wait("roaming", has_left)
+    assert away.status.startswith(DEFAULT + "no supervisor is named 'remote'")
+
+    cluster.add_supervisor("remote", ports=2)
+
+    cluster.wait("roaming", lambda now: now.status == DEFAULT + "Storm has blacklisted 'remote'.")
+    cluster.wait("roaming", counts_as_planned(counting_on("remote")))
+
+
+def test_a_worker_that_dies_on_a_nodes_only_port_restarts_alone(cluster, before_failures):
+    before = before_failures["crashing"]
+    after = cluster.wait("crashing", counts_as_planned(counting_on("frail")))
+    assert "Waiting one round: no port is free on 'frail'." in cluster.log.read_text()
+    assert after.starts("frail").isdisjoint(before.starts("frail"))
+    assert after.starts("gateway", "edge-1") == before.starts("gateway", "edge-1")
+
+
+def test_the_cluster_listens_only_on_loopback(cluster):
+    process, held = Path(f"/proc/{cluster.process.pid}"), set()
+    for descriptor in (process / "fd").iterdir():
+        with contextlib.suppress(FileNotFoundError):
+            held.add(str(descriptor.readlink()))
+    rows = [
+        row.split() for table in process.glob("net/tcp*") for row in table.read_text().splitlines()
+    ]
+    listening = [row[1] for row in rows if row[3] == "0A" and f"socket:[{row[9]}]" in held]
+    assert listening
+    assert all("0100007F:" in address for address in listening)
