@@ -1,6 +1,7 @@
 """Storm's LocalCluster with our scheduler, in a JVM that tests/services/storm/ drives."""
 
 import json
+import re
 import socket
 import subprocess
 import time
@@ -24,7 +25,7 @@ SETTINGS = {
     "supervisor.worker.shutdown.sleep.secs": 1,
     "supervisor.monitor.frequency.secs": 1,
     "blacklist.scheduler.tolerance.time.secs": 5,
-    "blacklist.scheduler.resume.time.secs": 12,
+    "blacklist.scheduler.resume.time.secs": 8,
 }
 TOPOLOGY_SETTINGS = {
     "topology.auto.task.hooks": ["Witness"],
@@ -74,7 +75,9 @@ class Topology:
 
 class LocalStorm:
     def __init__(self, jars, folder):
-        assert (jars / "anabranch-storm.jar").exists(), "Storm is not installed"
+        assert (jars / "anabranch-storm.jar").exists(), (
+            "Storm is not installed: run make test-services"
+        )
         classes = f"{jars}/*:{folder}"
         compiler = ["javac", "-J-XX:TieredStopAtLevel=1", "-proc:none", "-cp", classes]
         subprocess.run([*compiler, "-d", folder, *SOURCES.glob("*.java")], check=True)
@@ -121,7 +124,7 @@ class LocalStorm:
     def kill(self, name):
         self._submitted.remove(name)
         # A supervisor exits if a topology goes while it is still fetching its files.
-        self.wait(name, lambda topology: topology.is_counting)
+        self.wait(name, lambda topology: topology.running == topology.assigned)
         self.ask("kill", name)
 
     def kill_all(self):
@@ -134,6 +137,10 @@ class LocalStorm:
             assert time.monotonic() < deadline, topology
             time.sleep(0.1)
         return topology
+
+    def statuses(self, name):
+        """Every status so far, since polling can miss one that lasts a single round."""
+        return re.findall(rf"STATUS - {name}-\d+-\d+ (.*)", self.log.read_text())
 
     def _complaints(self):
         lines = [line for line in self.log.read_text().splitlines() if " INFO " not in line]
