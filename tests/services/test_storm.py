@@ -15,6 +15,13 @@ JARS = Path(os.environ.get("SERVICES", "run-make-test-services")).resolve() / "s
 AS_PLANNED = "Placed as planned."
 DEFAULT = "Left to Storm's default scheduler: "
 SOON_MISSED = {"topology.worker.timeout.secs": 1}
+OUTDATED = {
+    "count": {"edge-1": 2_000_000_000, "edge-2": 1_000_000_000},
+    "words": {"gateway": 2},
+    "__acker": {"gateway": 1},
+    "database": {"nowhere": 1},
+}
+RENEWED = {"words": {"edge-2": 2}, "count": {"edge-2": 1, "gateway": 2}, "total": {"gateway": 1}}
 
 
 @pytest.fixture(scope="module")
@@ -27,7 +34,7 @@ def nimbus(tmp_path_factory):
 @pytest.fixture(scope="module")
 def cluster(nimbus):
     for host in ("gateway", "edge-1", "edge-2"):
-        nimbus.add_supervisor(host, ports=4)
+        nimbus.add_supervisor(host, ports=8)
     named = {"supervisor.scheduler.meta": {"anabranch.node": "cloud"}}
     nimbus.add_supervisor("vm-17", ports=4, config=named)
     return nimbus
@@ -40,7 +47,7 @@ def storm(cluster):
 
 
 def counting_on(node):
-    return {"words": {"gateway": 2}, "count": {"edge-1": 1, node: 2}, "total": {"edge-1": 1}}
+    return {"words": {"gateway": 2}, "count": {"gateway": 1, node: 2}, "total": {"gateway": 1}}
 
 
 def config_of(placement):
@@ -57,10 +64,6 @@ def counts_as_planned(placement):
         and topology.is_counting
         and without_ackers(topology.running) == placement
     )
-
-
-def counts_with_status(start):
-    return lambda topology: topology.status.startswith(start) and topology.is_counting
 
 
 def test_a_bad_plan_is_explained_and_nimbus_goes_on(nimbus):
@@ -128,79 +131,45 @@ def test_no_plan_or_a_missing_supervisor_gets_the_default_and_disturbs_no_other(
     assert storm.wait("planned", counts_as_planned(placement)).workers == before.workers
 
 
-def test_a_topology_that_differs_is_placed_near_its_plan_until_a_rebalance_brings_another(storm):
-    placement = {
-        "count": {"edge-1": 2_000_000_000, "edge-2": 1_000_000_000},
-        "words": {"gateway": 2},
-        "__acker": {"gateway": 1},
-        "database": {"nowhere": 1},
-    }
-    storm.submit("changed", {"anabranch.plan": {"placement": placement}})
-
-    topology = storm.wait("changed", counts_with_status("Placed"))
-    assert topology.assigned == {
-        "words": {"gateway": 2},
-        "count": {"edge-1": 2, "edge-2": 1},
-        "total": {"edge-1": 1},
-        "__acker": {"gateway": 1},
-    }
-    assert topology.status == (
-        "Placed near the plan. Another number of executors than planned, spread in proportion: 'count'. "
-        "Not in the plan, spread evenly: 'total'. Not in the topology: 'database'."
-    )
-
-    new = {"words": {"edge-2": 2}, "count": {"edge-2": 1, "gateway": 2}, "total": {"gateway": 1}}
-    storm.ask("rebalance", "changed", config=config_of(new))
-
-    assert len(storm.wait("changed", counts_as_planned(new)).workers) == 2
-
-
-def test_a_topology_takes_its_place_once_another_frees_the_port(storm):
-    storm.add_supervisor("tiny", ports=1)
-    placement = counting_on("tiny")
-    storm.submit("first", config_of(placement))
-    storm.submit("second", config_of(placement))
-
-    second = storm.wait("second", counts_with_status(DEFAULT))
-    assert second.status == DEFAULT + "no port is free on 'tiny'."
-    assert without_ackers(storm.wait("first", counts_with_status(AS_PLANNED)).assigned) == placement
-    storm.kill("first")
-    storm.wait("second", counts_as_planned(placement))
-
-
 @pytest.fixture(scope="module")
-def before_failures(cluster):
-    """Two topologies that are struck at once, since Storm takes many seconds to notice."""
-    cluster.add_supervisor("remote", ports=2)
-    cluster.add_supervisor("frail", ports=1)
-    nodes = {"roaming": "remote", "crashing": "frail"}
-    for name, node in nodes.items():
-        cluster.submit(name, config_of(counting_on(node)) | SOON_MISSED)
-    before = {n: cluster.wait(n, counts_as_planned(counting_on(nodes[n]))) for n in nodes}
+def before_changes(cluster):
+    """Each topology as it ran. All are then disturbed at once, since Storm is slow to react."""
+    for host in ("remote", "frail", "tiny"):
+        cluster.add_supervisor(host, ports=1)
+    configs = {
+        "roaming": config_of(counting_on("remote")) | SOON_MISSED,
+        "crashing": config_of(counting_on("frail")) | SOON_MISSED,
+        "first": config_of(counting_on("tiny")),
+        "second": config_of(counting_on("tiny")),
+        "outdated": {"anabranch.plan": {"placement": OUTDATED}},
+    }
+    for name, config in configs.items():
+        cluster.submit(name, config)
+    before = {name: cluster.wait(name, lambda now: now.is_counting) for name in configs}
     cluster.ask("lose_workers", "frail")
     cluster.ask("lose_supervisor", "remote")
+    cluster.kill("first")
+    cluster.ask("rebalance", "outdated", config=config_of(RENEWED))
     return before
 
 
-def test_a_topology_leaves_a_lost_supervisor_and_returns_once_storm_trusts_it(
-    cluster, before_failures
-):
+def test_a_topology_leaves_a_lost_supervisor_and_returns_once_trusted(cluster, before_changes):
     def has_left(now):
         return len(now.executors) == 7 and all(host != "remote" for host, _ in now.workers)
 
-    assert not has_left(before_failures["roaming"])
+    assert not has_left(before_changes["roaming"])
     away = cluster.wait("roaming", has_left)
     assert away.status.startswith(DEFAULT + "no supervisor is named 'remote'")
 
-    cluster.add_supervisor("remote", ports=2)
+    cluster.add_supervisor("remote", ports=1)
 
-    cluster.wait("roaming", lambda now: now.status == DEFAULT + "Storm has blacklisted 'remote'.")
     cluster.wait("roaming", counts_as_planned(counting_on("remote")))
+    assert DEFAULT + "Storm has blacklisted 'remote'." in cluster.statuses("roaming")
 
 
-def test_a_worker_that_dies_on_a_nodes_only_port_moves_no_other(cluster, before_failures):
+def test_a_worker_that_dies_on_a_nodes_only_port_moves_no_other(cluster, before_changes):
     """Only the assignment is checked: a local supervisor cannot relaunch a worker."""
-    before = before_failures["crashing"]
+    before = before_changes["crashing"]
     after = cluster.wait(
         "crashing",
         lambda now: len(cluster.statuses("crashing")) >= 3 and now.workers == before.workers,
@@ -208,7 +177,33 @@ def test_a_worker_that_dies_on_a_nodes_only_port_moves_no_other(cluster, before_
     waiting = "Waiting one round: no port is free on 'frail'."
     assert cluster.statuses("crashing")[:3] == [AS_PLANNED, waiting, AS_PLANNED]
     assert after.assigned == before.assigned
-    assert after.starts("gateway", "edge-1") == before.starts("gateway", "edge-1")
+    assert after.starts("gateway") == before.starts("gateway")
+
+
+def test_a_topology_takes_its_place_once_another_frees_the_port(cluster, before_changes):
+    assert before_changes["first"].status == AS_PLANNED
+    assert before_changes["second"].status == DEFAULT + "no port is free on 'tiny'."
+    cluster.wait("second", counts_as_planned(counting_on("tiny")))
+
+
+def test_a_topology_that_differs_from_its_plan_is_placed_near_it(before_changes):
+    topology = before_changes["outdated"]
+    assert topology.running == {
+        "words": {"gateway": 2},
+        "count": {"edge-1": 2, "edge-2": 1},
+        "total": {"edge-1": 1},
+        "__acker": {"gateway": 1},
+    }
+    assert topology.status == (
+        "Placed near the plan. "
+        "Another number of executors than planned, spread in proportion: 'count'. "
+        "Not in the plan, spread evenly: 'total'. Not in the topology: 'database'."
+    )
+
+
+def test_rebalancing_moves_a_running_topology_to_a_new_plan(cluster, before_changes):
+    assert len(before_changes["outdated"].workers) == 3
+    assert len(cluster.wait("outdated", counts_as_planned(RENEWED)).workers) == 2
 
 
 def test_the_cluster_listens_only_on_loopback(cluster):

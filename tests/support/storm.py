@@ -20,7 +20,7 @@ SETTINGS = {
     "storm.scheduler": "anabranch.storm.PlanScheduler",
     "storm.metricstore.class": "org.apache.storm.metricstore.NoOpMetricStore",
     "nimbus.task.timeout.secs": 5,
-    "nimbus.task.launch.secs": 8,
+    "nimbus.task.launch.secs": 12,
     "supervisor.worker.timeout.secs": 120,
     "supervisor.worker.shutdown.sleep.secs": 1,
     "supervisor.monitor.frequency.secs": 1,
@@ -68,9 +68,9 @@ class Topology:
         has_total = any(t["component"] == "total" and t["has_emitted"] for t in self.tasks)
         return has_total and self.running == self.assigned
 
-    def starts(self, *supervisors):
+    def starts(self, supervisor):
         """A mark of each task that changes when its worker restarts."""
-        return {task["start"] for task in self.tasks if task["supervisor"] in supervisors}
+        return {task["start"] for task in self.tasks if task["supervisor"] == supervisor}
 
 
 class LocalStorm:
