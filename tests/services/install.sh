@@ -13,6 +13,9 @@ if ((${#missing[@]})); then
     $as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq "${missing[@]}"
 fi
 
+# Maven ends before the optimizing compiler would pay off.
+export MAVEN_OPTS="-XX:TieredStopAtLevel=1 ${MAVEN_OPTS:-}"
+
 if [[ ! -e $folder/kafka/installed ]]; then
     mvn -q -B -f "$(dirname "$0")/pom.xml" -DoutputDirectory="$folder/kafka" \
         org.apache.maven.plugins:maven-dependency-plugin:3.6.1:copy-dependencies
