@@ -16,7 +16,7 @@ AS_PLANNED = "Placed as planned."
 DEFAULT = "Left to Storm's default scheduler: "
 SOON_MISSED = {"topology.worker.timeout.secs": 1}
 OUTDATED = {
-    "count": {"edge-1": 2_000_000_000, "edge-2": 1_000_000_000},
+    "count": {"edge-1": 1_000_000_000, "edge-2": 2_000_000_000},
     "words": {"gateway": 2},
     "__acker": {"gateway": 1},
     "database": {"nowhere": 1},
@@ -190,7 +190,7 @@ def test_a_topology_that_differs_from_its_plan_is_placed_near_it(before_changes)
     topology = before_changes["outdated"]
     assert topology.running == {
         "words": {"gateway": 2},
-        "count": {"edge-1": 2, "edge-2": 1},
+        "count": {"edge-1": 1, "edge-2": 2},
         "total": {"edge-1": 1},
         "__acker": {"gateway": 1},
     }
