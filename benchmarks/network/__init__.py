@@ -1,0 +1,1 @@
+"""Plans and scaling on shaped links, simulated and real."""

@@ -1,0 +1,85 @@
+"""The link that limits a plan drops to a fifth, and nobody tells the replicas."""
+
+from dataclasses import dataclass, replace
+from statistics import mean
+
+from anabranch import Plan, plan
+from anabranch.model.loads import evaluate
+from anabranch.model.trace import Trace
+from anabranch.runtime.testbed import workload
+from anabranch.runtime.testbed.bench import Bench, new_dial
+from anabranch.scaling.policy import Scaling
+from anabranch.simulation.experiment import Experiment
+
+LOAD, RECORDS_PER_SECOND = 0.9, 2_000
+
+
+@dataclass(frozen=True)
+class Drop:
+    before: Plan
+    link: tuple[str, str]
+    bps: float
+    optimum_bps: float
+    """Afterwards, with sources and sinks where they are, and no more than is offered."""
+    unmoved_bps: float
+
+    @property
+    def offered_bps(self):
+        return LOAD * self.before.mst_bps
+
+
+def drop_in(pipeline, network):
+    before = plan(pipeline, network)
+    fullest = next(load for load in before.evaluation.loads if load.kind == "link")
+    sender, receiver = map(network.index.get, fullest.names)
+    bandwidths = network.bandwidths[:]
+    bandwidths[sender * len(network.nodes) + receiver] = bps = fullest.capacity / 5
+    after = replace(network, bandwidths=bandwidths)
+    senders = {one.sender for operator in pipeline.operators.values() for one in operator.inputs}
+    operators = {
+        name: operator
+        if operator.inputs and name in senders
+        else replace(operator, pin=(), on_each=None, pin_counts=before.placement[name])
+        for name, operator in pipeline.operators.items()
+    }
+    optimum = min(plan(replace(pipeline, operators=operators), after).mst_bps, LOAD * before.mst_bps)
+    return Drop(before, fullest.names, bps, optimum, evaluate(pipeline, after, before.placement).mst_bps)
+
+
+def with_record_sizes(pipeline, bits):
+    operators = {
+        name: one if one.inputs else replace(one, record_bits=bits)
+        for name, one in pipeline.operators.items()
+    }
+    return replace(pipeline, operators=operators)
+
+
+def simulated(drop, seconds=120, seed=0):
+    """For a chain: the input that gets through in the last 20 s, and the number of moves."""
+    [source] = drop.before.pipeline.sources
+    bits = drop.offered_bps * source.selectivity / RECORDS_PER_SECOND
+    pipeline = with_record_sizes(drop.before.pipeline, bits)
+    traces = {source.name: Trace((0, 10 + seconds), (RECORDS_PER_SECOND, 0))}
+    trial = Experiment(pipeline, traces, Scaling(), plan=drop.before, seed=seed)
+    trial.world.at(10, lambda: trial.world.links.narrow(*drop.link, drop.bps))
+    result = trial.run()
+    assert (result.lost, result.duplicated) == (0, 0)
+    passed = mean(m.throughput for m in result.timeline[seconds - 10 : seconds + 10])
+    moves = sum(operator.moves for operator in result.operators.values())
+    return drop.offered_bps * passed / RECORDS_PER_SECOND, moves
+
+
+def on_the_testbed(drop, seconds=50):
+    with new_dial() as dial:
+        load = workload.synthetic(drop.before, dial, drop.before.mst_bps, None)
+        bench = Bench(drop.before, load, dial, scaling=Scaling())
+
+        def script():
+            yield from bench.offer(drop.offered_bps, 4)
+            bench.links.narrow(*drop.link, drop.bps)
+            yield from bench.wait(seconds - 8)
+            yield from bench.measure(8)
+
+        bench.run(script())
+    moves = sum(operator.moves for operator in bench.gauge.operators(0).values())
+    return bench.last.sustained_bps, moves
