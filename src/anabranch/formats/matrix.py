@@ -10,7 +10,7 @@ from anabranch.formats.text import PathLike
 from anabranch.model import units
 from anabranch.model.errors import InputError, listing, suggest
 
-_NO_LINK = {"", "-", "\u2013", "\u2014", "n/a", "na", "#n/a", "none", "null"}
+NO_LINK = {"", "-", "\u2013", "\u2014", "n/a", "na", "#n/a", "none", "null"}
 
 
 def read_matrix(
@@ -90,7 +90,7 @@ def _plain_row(cells: list[str]) -> list[float] | None:
 
 
 def _bandwidth(table: Table, cell: str, unit_bps: float | None) -> float:
-    if cell.lower() in _NO_LINK:
+    if cell.lower() in NO_LINK:
         return 0.0
     if cell.lower() == "unlimited":
         return math.inf

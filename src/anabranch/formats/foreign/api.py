@@ -10,8 +10,7 @@ from typing import Any, Literal
 from anabranch.formats.arguments import argument
 from anabranch.formats.fields import FORMAT
 from anabranch.formats.foreign import draft
-from anabranch.formats.foreign.flux import read_flux
-from anabranch.formats.foreign.graph import pipeline_draft
+from anabranch.formats.foreign.recognition import read_sources
 from anabranch.formats.foreign.request import Request, Source
 from anabranch.formats.network_file import load_network
 from anabranch.formats.output import saving
@@ -85,7 +84,7 @@ def convert(
 
 
 def _convert(sources: list[Source], request: Request, as_json: bool) -> Conversion:
-    formats, content = _read(sources, request)
+    formats, content = read_sources(sources, request)
     content = {"format": FORMAT} | content
     data, assumed = draft.plain(content), draft.assumed_keys(content)
     names = listing((Path(source.name).name for source in sources), most=3)
@@ -101,10 +100,6 @@ def _convert(sources: list[Source], request: Request, as_json: bool) -> Conversi
     warnings = [*draft.assumption_warnings(content), *dict.fromkeys(request.warnings)]
     kind: Literal["pipeline", "network"] = "pipeline" if "operators" in data else "network"
     return Conversion(kind, formats, data, text, assumed, warnings)
-
-
-def _read(sources: list[Source], request: Request) -> tuple[list[str], dict[str, Any]]:
-    return ["Storm Flux"], pipeline_draft(read_flux(sources[0], request), sources[0], request)
 
 
 def _rate_unit(unit: str) -> float:

@@ -31,6 +31,9 @@ class Source:
     def error(self, problem: str) -> InputError:
         return InputError(f"{self.name}: {problem}")
 
+    def damaged(self, damage: list[str], otherwise: str) -> InputError:
+        return InputError(f"{damage[0]} Save it again.") if damage else self.error(otherwise)
+
 
 @dataclass(frozen=True)
 class Request:
