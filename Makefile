@@ -16,6 +16,7 @@ test: $(VENV)/installed-test
 
 test-services: $(VENV)/installed-test
 	tests/services/install.sh $(VENV)/services
+	tests/services/install-flink.sh $(VENV)/services
 	SERVICES=$(VENV)/services $(BIN)/python -m pytest tests/services
 
 lint: $(VENV)/installed-lint
