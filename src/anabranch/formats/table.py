@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from functools import cached_property
 from itertools import islice
 
+from anabranch.formats import dates
 from anabranch.formats.text import PathLike, read_text
 from anabranch.model.errors import InputError
 
@@ -71,8 +72,10 @@ class Table:
         commas_in_cells = False
         for _, cells in self.rows():
             for cell in cells:
-                if (digits := _DIGITS.match(cell)) and not cell[digits.end() :].startswith(
-                    ("-", ":")
+                if (
+                    (digits := _DIGITS.match(cell))
+                    and not cell[digits.end() :].startswith(("-", ":", "/"))
+                    and not dates.is_date(cell)
                 ):
                     commas_in_cells |= "," in digits[0]
                     if mark := _decimal_mark_of(_GROUPING_ONLY.sub("", digits[0])):
@@ -87,7 +90,7 @@ class Table:
                 cells = [cell.strip() for cell in row]
                 while cells and not cells[-1]:
                     cells.pop()
-                if cells and not cells[0].startswith("#"):
+                if cells and not cells[0].startswith(("#", "```")):
                     yield reader.line_num, cells
         except csv.Error as error:
             raise self.error(reader.line_num, f"this is not a table: {error}.") from None

@@ -16,6 +16,8 @@ from anabranch.model import units
 from anabranch.model.errors import listing, suggest
 
 _FAILED = re.compile(r"false|no?|0|ko|fail.*|err.*|time.*out|unreachable|refused|down", re.I)
+# What a script or a spreadsheet's formula leaves when it fails.
+_NO_FIGURE = re.compile(r"-1([.,]0*)?|#DIV/0!|Err:\d+")
 _NO_FAULT = {"false", "no", "0", "ok", *NO_LINK}
 
 
@@ -158,7 +160,7 @@ def _rate(table: Table, line: int, cell: str, unit_bps: float | None) -> tuple[f
     """Bits per second, or why the cell is a failed measurement."""
     if cell.lower() == "unlimited":
         return math.inf, ""
-    if not re.search(r"\d", cell) or re.fullmatch(r"-1([.,]0*)?", cell):
+    if not re.search(r"\d", cell) or _NO_FIGURE.fullmatch(cell):
         return 0, f"the rate is {one_line(cell)[:60]!r}" if cell else "the rate is empty"
     try:
         text = table.plain_number(cell)

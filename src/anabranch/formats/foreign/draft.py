@@ -12,6 +12,8 @@ from anabranch.model.errors import KeyPath, dotted, listing
 _PLAIN = re.compile(r"[^\W\d][\w./-]*( [\w./-]+)*|\d[\d.]* [A-Za-z/]+")
 # Other YAML readers take these for booleans or nothing.
 _RESERVED = {"y", "n", "yes", "no", "on", "off", "true", "false", "null"}
+# Python counts these as unprintable, but Persian, Hindi and emoji are spelt with them.
+_JOINERS = "\u200c\u200d"
 _LONGEST_REMARK = 160
 # YAML allows a key of 1,024 characters, and an escape takes up to ten.
 _LONGEST_NAME = 100
@@ -76,7 +78,7 @@ def yaml_text(draft: dict[str, Any], heading: str) -> str:
 
 
 def one_line(text: str) -> str:
-    return " ".join("".join(c if c.isprintable() else " " for c in text).split())
+    return " ".join("".join(c if c.isprintable() or c in _JOINERS else " " for c in text).split())
 
 
 def unique_names(wanted: list[str]) -> list[str]:

@@ -26,7 +26,7 @@ class Found:
 
 def find_objects(source: Source) -> Found:
     """Numbers stay text, as in our own files. A repeated key gets `#2` after its name."""
-    text = _C_NUMBER.sub(" null", source.text.replace("\xa0", " "))
+    text = _C_NUMBER.sub(" null", source.text)
     decoder = json.JSONDecoder(
         object_pairs_hook=_numbered,
         parse_int=str,

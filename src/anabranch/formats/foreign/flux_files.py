@@ -92,7 +92,7 @@ def _open(source: Source, properties: dict[str, str], request: Request) -> Keys:
     try:
         document = parse_document(text, source.name, on_repeat=request.warn)
     except InputError as error:
-        if names := _PLACEHOLDER.findall(re.sub(r"(?m)^\s*#.*", "", text)):
+        if names := _PLACEHOLDER.findall(re.sub(r"(?m)^[ \t]*#.*", "", text)):
             raise InputError(f"{error} It may only lack values: {_how_to_fill(names)}") from None
         raise
     return stated_keys(document, _TOP_KEYS, request)

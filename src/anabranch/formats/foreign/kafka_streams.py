@@ -89,7 +89,7 @@ def _sub_topologies(source: Source) -> list[_SubTopology]:
     """A logger may put a prefix before any line, or fold the text into one."""
     parts: dict[str, _SubTopology] = {}
     part = None
-    for number, whole in enumerate(source.text.replace("\xa0", " ").split("\n"), 1):
+    for number, whole in enumerate(source.text.split("\n"), 1):
         for line in whole.split("\\n"):
             place = f"{source.name}:{number}"
             if heading := HEADING.search(line):

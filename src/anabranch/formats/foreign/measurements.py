@@ -1,5 +1,6 @@
 """Measurements between pairs of nodes, which may repeat or fail, merged into links."""
 
+import unicodedata
 from dataclasses import dataclass
 from statistics import median
 
@@ -52,6 +53,7 @@ def merge(measurements: list[Measurement], request: Request) -> Mesh:
         raise InputError(f"{where}no measurement gives a link between two nodes.{reasons}")
     # A way back that was tried and failed may really be closed, as behind a firewall.
     mesh.unmeasured_ways_back = {pair for pair in mesh.links if pair[::-1] not in by_pair}
+    _warn_of_lookalikes(mesh, request)
     for reason in left_out[:_MOST_NAMED]:
         request.warn(f"left out {reason.rstrip('.')}.")
     if rest := left_out[_MOST_NAMED:]:
@@ -59,6 +61,19 @@ def merge(measurements: list[Measurement], request: Request) -> Mesh:
     if repeated := [" -> ".join(pair) for pair, usable in by_pair.items() if len(usable) > 1]:
         request.warn(f"took the median of the repeated measurements of {listing(repeated)}.")
     return mesh
+
+
+def _warn_of_lookalikes(mesh: Mesh, request: Request) -> None:
+    spellings: dict[str, list[str]] = {}
+    for name in mesh.nodes:
+        key = unicodedata.normalize("NFKC", name).casefold().rstrip(".")
+        spellings.setdefault(key, []).append(name)
+    for names in spellings.values():
+        if len(names) > 1:
+            request.warn(
+                f"{listing(map(repr, names))} are taken for different nodes. "
+                "If they are one, join them with --rename."
+            )
 
 
 def _link(measurements: list[Measurement]) -> Link:

@@ -42,7 +42,7 @@ _SIGNS = {
     KAFKA: kafka_streams.HEADING,
 }
 _NEAR_MISSES = {
-    r'(?m)^\s*"?operators"?\s*:|"operators"\s*:': "it is a pipeline file already.",
+    r'(?m)^[ \t]*"?operators"?\s*:|"operators"\s*:': "it is a pipeline file already.",
     r'(?m)^nodes\s*:|"nodes"\s*:\s*\{': "it is a network file already.",
     r"(?m)^== .* (Plan|Tree) ==": "this EXPLAIN has no JSON. Use EXPLAIN JSON_EXECUTION_PLAN.",
     r'"errors"\s*:\s*\[': "this is an error from Flink's REST API. Check the job's id.",
@@ -51,7 +51,6 @@ _NEAR_MISSES = {
     r"(?m)^graph\s*\[": "this is GML. Use the same network's .graphml file.",
     r"(?m)^(config|components|streams)\s*:": "it defines no spouts, so it holds no graph.",
     r"(?m)\A(\s*[#!].*\n)*\s*[\w.-]+ *=": "this looks like properties. Give it with --properties.",
-    r"\A\s*\Z": "the file is empty.",
 }
 _OPTIONS = {
     "pin": ("--pin", {*_PIPELINES}),
@@ -102,7 +101,7 @@ def _format_of(source: Source) -> str | None:
     for kind, sign in _SIGNS.items():
         if sign.search(source.text):
             return kind
-    if re.search(r'(?m)^\s*"?(operators|nodes)"?\s*:|\A\s*[{<]', source.text):
+    if re.search(r'(?m)^[ \t]*"?(operators|nodes)"?\s*:|\A\s*[{<]', source.text):
         return None
     with suppress(InputError):
         if find_layout(source):
@@ -111,6 +110,8 @@ def _format_of(source: Source) -> str | None:
 
 
 def _why_unknown(source: Source) -> str:
+    if not source.text.strip():
+        return "the file is empty."
     for sign, reason in _NEAR_MISSES.items():
         if re.search(sign, source.text[:100_000]):
             return reason

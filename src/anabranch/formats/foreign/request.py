@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from anabranch.formats.text import PathLike, decoded, read_bytes
 from anabranch.model.errors import InputError
 
+_COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _XML_ENCODING = re.compile(rb"""<\?xml[^>]*encoding=["']((?:iso|windows|latin)[-\w]+)""", re.I)
 
 
@@ -26,7 +27,9 @@ class Source:
             encoding = codecs.lookup(declared[1].decode()).name if declared else None
         except LookupError as error:
             raise InputError(f"{path}:1: {error}. Save the file as UTF-8.") from None
-        return cls(str(path), decoded(content, path, encoding))
+        # What was copied from a terminal or a web page has colours and no-break spaces.
+        text = _COLOUR.sub("", decoded(content, path, encoding)).replace("\xa0", " ")
+        return cls(str(path), text)
 
     def error(self, problem: str) -> InputError:
         return InputError(f"{self.name}: {problem}")

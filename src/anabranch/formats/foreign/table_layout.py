@@ -45,7 +45,7 @@ def find_layout(source: Source) -> Layout | None:
         if _is_matrix(header, body):
             return Layout(table, rows[:start], line, header, body, None)
         first = int(not header[0])  # A data frame's index has no heading.
-        if len(header) > first + 2 and headings.rate_columns(header) and not _is_pair(header):
+        if headings.rate_columns(header[first + 2 :]) and not _is_pair(header):
             return Layout(table, rows[:start], line, header, body, (first, first + 1))
         if _is_pair(header):
             break
@@ -83,5 +83,7 @@ def _is_matrix(header: list[str], body: list[Row]) -> bool:
         return False
     if not header[0]:
         return bool(senders & names) or not any(map(headings.is_rate, header))
+    if senders >= set(map(node_name, header[1:])) and node_name(header[0]) not in senders:
+        return True
     has_names = not _NUMERIC.fullmatch(header[0])
     return has_names and len(senders & names) >= max(len(header) - 2, 1) and not _is_pair(header)

@@ -1,0 +1,54 @@
+"""Converting text, and reading the result in a short form."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from anabranch import InputError, convert, load_network, load_pipeline
+from anabranch.formats.document import parse_document
+
+
+def converted(*contents, **options):
+    """The files' names tell nothing, and the YAML must say what the data says."""
+    paths = [Path(f"in{index or ''}") for index in range(len(contents))]
+    for path, content in zip(paths, contents, strict=True):
+        text = json.dumps(content, indent=1) if isinstance(content, dict) else content
+        path.write_bytes(text if isinstance(text, bytes) else text.encode())
+    result = convert(paths, **options)
+    written = parse_document(result.text, "out.yaml").value
+    if result.kind == "pipeline":
+        assert load_pipeline(written).operators == load_pipeline(result.data).operators
+    else:
+        assert links(written) == links(result.data)
+    return result
+
+
+def refusal(*contents, **options):
+    with pytest.raises(InputError) as caught:
+        converted(*contents, **options)
+    return str(caught.value)
+
+
+def warned(result, *words):
+    return any(all(word in warning for word in words) for warning in result.warnings)
+
+
+def stated(result, key):
+    return {name: keys[key] for name, keys in result.data["operators"].items() if key in keys}
+
+
+def streams(result, key="grouping"):
+    return {
+        (entry["from"], name): entry.get(key, 1)
+        for name, inputs in stated(result, "inputs").items()
+        for entry in inputs
+    }
+
+
+def links(data):
+    """Mbit/s by sender and receiver."""
+    network = load_network(data)
+    pairs = [(a.name, b.name) for a in network.nodes for b in network.nodes]
+    rates = zip(pairs, network.bandwidths, strict=True)
+    return {pair: round(bps / 1e6, 6) for pair, bps in rates if bps}
