@@ -115,8 +115,8 @@ class Csv(_LineFiles):
     """Tables. As a source, yields a dict of text for each row. Otherwise like `Lines`.
 
     `columns` replaces the header's names; with neither, rows are lists. The delimiter is read off
-    the first row unless given. A sink takes mappings, dataclasses and tuples, and writes a header
-    if it knows the columns.
+    the header unless given, and a title above it is skipped. A sink takes mappings, dataclasses and
+    tuples, and writes a header if it knows the columns.
     """
 
     def __init__(

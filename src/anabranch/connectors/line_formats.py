@@ -9,6 +9,7 @@ from typing import Any
 
 import msgspec
 
+from anabranch.connectors.csv_layout import find_layout
 from anabranch.model.errors import InputError
 
 Reject = Callable[[Any, Exception], None]
@@ -55,16 +56,26 @@ class CsvFormat(LineFormat):
         self._delimiter, self._columns, self._awaits_header = delimiter, columns, header
         self._unended: list[str] = []
         self._unended_from = 0
+        self._opening: list[str] | None = []
+        """The first lines, while they are too few to show the layout."""
+        self._is_spaced = False
 
     def rows(self, lines: list[str], first: int, path: str) -> list[Any]:
+        if self._opening is not None:
+            lines, first = self._opening + lines, first - len(self._opening)
+            layout = find_layout(lines, self._delimiter, self._awaits_header, path)
+            self._opening = None if layout else lines
+            if not layout:
+                return []
+            self._delimiter, self._is_spaced = layout.delimiter, layout.is_spaced
+            lines, first = lines[layout.start :], first + layout.start
         lines, first = self._unended + lines, first - len(self._unended)
-        if not self._delimiter and (sample := next(filter(str.strip, lines), None)):
-            self._delimiter = max(
-                ",;\t|", key=lambda mark: len(*csv.reader([sample], delimiter=mark))
-            )
         # A quoted value may go on in lines to come. If so, it swallows the last line given here.
         ended = (f"{line}\n" for line in [*lines, _END])
-        reader, rows, taken = csv.reader(ended, delimiter=self._delimiter or ","), [], 0
+        reader = csv.reader(
+            ended, delimiter=self._delimiter or ",", skipinitialspace=self._is_spaced
+        )
+        rows, taken = [], 0
         try:
             for cells in reader:
                 if reader.line_num > len(lines):
