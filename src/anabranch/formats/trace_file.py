@@ -106,7 +106,8 @@ def _rates(rows: Rows, column: int, width: int) -> Trace:
             raise InputError(
                 f"{row.place}: the row has {counted(len(row.values) + 1, 'value')}. Write {wanted}."
             )
-    rates = tuple(rows.rate(row, column) for row in rows.rows)
+    period_seconds = rows.period_seconds(column)
+    rates = tuple(rows.rate(row, column) / period_seconds for row in rows.rows)
     for earlier, row in pairwise(rows.rows):
         if row.time <= earlier.time:
             raise InputError(

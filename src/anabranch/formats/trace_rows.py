@@ -2,17 +2,20 @@
 
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
 
+from anabranch.formats import dates
 from anabranch.formats.table import Table
 from anabranch.formats.text import PathLike
 from anabranch.model import units
 from anabranch.model.errors import InputError
 
 _NUMERIC = re.compile(r"[-+]?[.,]?\d")
-_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
-_OTHER_DATE = re.compile(r"\d+[/:]|\d\d?-|\d\d?\.\d\d?\.\d|\d\d? \w+ \d")
+_ELAPSED = re.compile(r"(\d{1,9}):([0-5]\d):([0-5]\d(?:[.,]\d+)?)")
+_TIME_UNIT = re.compile(r"(?:^|[\W_])([^\W_]+)[)\]]?$")
+_RATE_PERIOD = re.compile(r"(?:/ ?|(?<![a-z])per[ _])([^\W_]+)[)\]]?$", re.IGNORECASE)
+_OTHER_TIME = re.compile(r"\d+[/:]|\d\d?-|\d\d?\.\d\d?\.\d|\d\d? \w+ \d")
 # Days since 1900, as a spreadsheet saves the dates from 1982 to 2064.
 _SPREADSHEET_DATE = re.compile(r"[345]\d{4}([.,]\d+)?")
 # Seconds since 1970 will have ten digits for centuries, so more digits mean a finer unit.
@@ -34,22 +37,42 @@ class Rows:
     columns: list[str] = field(default_factory=list)
     """The header's names for the values, if there is a header."""
     rows: list[Row] = field(default_factory=list)
+    day_first: bool | None = None
+    time_unit_seconds: float | None = None
+    """The unit of bare times, if the header names one."""
 
     def add(self, place: str, time: str, values: list[str]) -> None:
         try:
-            plain = (
-                self.table.plain_number(time) if self.table and not _ISO_DATE.match(time) else time
-            )
-            self.rows.append(Row(place, time, _seconds(plain), values))
+            self.rows.append(Row(place, time, self._seconds(time), values))
         except ValueError as error:
             raise InputError(f"{place}: {error}") from None
 
     def rate(self, row: Row, column: int) -> float:
         text = row.values[column]
         try:
-            return units.parse_number(self.table.plain_number(text) if self.table else text)
+            return units.parse_number(self._plain(text))
         except ValueError as error:
             raise InputError(f"{row.place}: {error}") from None
+
+    def period_seconds(self, column: int) -> float:
+        """The time that a column's counts are for: a second, unless its heading says otherwise."""
+        return (_seconds_in(_RATE_PERIOD, self.columns[column]) if self.columns else None) or 1
+
+    def _plain(self, number: str) -> str:
+        return self.table.plain_number(number) if self.table else number
+
+    def _seconds(self, text: str) -> float:
+        if dates.is_date(text):
+            return dates.parse_date(text, self.day_first)
+        if elapsed := _ELAPSED.fullmatch(text):
+            hours, minutes, seconds = (float(part.replace(",", ".")) for part in elapsed.groups())
+            return 3600 * hours + 60 * minutes + seconds
+        number, unit = units.split_quantity(self._plain(text))
+        if unit:
+            return units.parse_duration(self._plain(text))
+        if self.time_unit_seconds:
+            return number * self.time_unit_seconds
+        return number / next((finer for least, finer in _EPOCH_UNITS if number >= least), 1)
 
 
 def rows_of_pairs(pairs: Iterable[tuple[float, float]], name: str) -> Rows:
@@ -68,10 +91,11 @@ def rows_of_pairs(pairs: Iterable[tuple[float, float]], name: str) -> Rows:
 def rows_of_file(path: PathLike) -> Rows:
     table = Table(path)
     found = Rows(str(path), table)
-    time_column, dated, has_index = 0, False, False
+    time_column, time_cells, has_index, heading = 0, 1, False, ""
+    timed: list[tuple[int, str, list[str]]] = []
     for line, row in table.rows():
         cells = [cell.rstrip(";") for cell in row]
-        is_header = not found.rows and not _is_data(cells[not cells[0] :])
+        is_header = not timed and not _is_data(cells[not cells[0] :])
         if is_header:  # A title, or the header, which may put the time anywhere.
             named = [i for i, cell in enumerate(cells) if cell.lower().startswith(("time", "date"))]
             # A data frame's index has no name, and comes before the time.
@@ -80,34 +104,39 @@ def rows_of_file(path: PathLike) -> Rows:
         if has_index or (not cells[0] and len(cells) > 2 and not is_header and not found.columns):
             cells = cells[1:]
         if is_header:
-            dated = cells[time_column].lower().startswith(("timestamp", "date"))
-            found.columns = cells[:time_column] + cells[time_column + 1 :]
+            heading = cells[time_column]
+            pair = [cell.lower() for cell in cells[time_column : time_column + 2]]
+            time_cells = 2 if pair == ["date", "time"] else 1
+            found.columns = cells[:time_column] + cells[time_column + time_cells :]
             continue
-        if len(cells) <= time_column:
-            raise table.error(line, "the row has no time.")
-        time = cells.pop(time_column)
-        if _OTHER_DATE.match(time) or (dated and _SPREADSHEET_DATE.fullmatch(time)):
+        time = " ".join(cells[time_column : time_column + time_cells]).strip()
+        if not time:
+            raise table.error(line, "the row has no time. Add one, or remove the row.")
+        timed.append((line, time, cells[:time_column] + cells[time_column + time_cells :]))
+    found.day_first = dates.day_comes_first(time for _, time, _ in timed)
+    found.time_unit_seconds = _seconds_in(_TIME_UNIT, heading) if found.columns else None
+    dated = heading.lower().startswith(("timestamp", "date")) and not found.time_unit_seconds
+    for line, time, values in timed:
+        is_unclear = _OTHER_TIME.match(time) and not _ELAPSED.fullmatch(time)
+        if (is_unclear and not dates.is_date(time)) or (
+            dated and _SPREADSHEET_DATE.fullmatch(time)
+        ):
             problem = f"{time!r} is ambiguous as a time. Write seconds, or 2026-04-03 14:30:00."
             raise table.error(line, problem)
-        found.add(f"{path}:{line}", time, cells)
+        found.add(f"{path}:{line}", time, values)
     return found
 
 
 def _is_data(cells: list[str]) -> bool:
     """A title may start with a digit too, but has words in its only cell."""
     if len(cells) == 1:
-        return bool(re.fullmatch(r"[-+\d.,:/ TZ]+", cells[0]))
-    return any(map(_NUMERIC.match, cells[:2])) or any(map(_ISO_DATE.match, cells))
+        return bool(re.fullmatch(r"[-+\d.,:/ TZ]+", cells[0])) or dates.is_date(cells[0])
+    return any(map(_NUMERIC.match, cells[:2])) or any(map(dates.is_date, cells))
 
 
-def _seconds(text: str) -> float:
-    if _ISO_DATE.match(text):
-        try:
-            moment = datetime.fromisoformat(text)
-        except ValueError:
-            raise ValueError(f"{text!r} is not a date. Write 2026-04-03 14:30:00.") from None
-        return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
-    number, unit = units.split_quantity(text)
-    if unit:
-        return units.parse_duration(text)
-    return number / next((per_second for least, per_second in _EPOCH_UNITS if number >= least), 1)
+def _seconds_in(pattern: re.Pattern[str], heading: str) -> float | None:
+    """The length of the unit that a heading names, as in `time (ms)` or `records/min`."""
+    if match := pattern.search(heading):
+        with suppress(ValueError):
+            return units.parse_duration(f"1 {match[1]}")
+    return None
