@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from anabranch.cli import converting, planning, running, simulating
+from anabranch.cli import converting, measuring, planning, running, simulating
 from anabranch.model.errors import AnabranchError, InputError, NoPlacementError
 
 app = typer.Typer(
@@ -23,6 +23,8 @@ app.command()(converting.convert)
 app.command()(simulating.simulate)
 app.command()(running.run)
 app.command()(running.profile)
+app.command()(measuring.probe)
+app.command()(measuring.testbed)
 
 
 def _show_version(asked: bool) -> None:
