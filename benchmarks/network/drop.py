@@ -42,8 +42,12 @@ def drop_in(pipeline, network):
         else replace(operator, pin=(), on_each=None, pin_counts=before.placement[name])
         for name, operator in pipeline.operators.items()
     }
-    optimum = min(plan(replace(pipeline, operators=operators), after).mst_bps, LOAD * before.mst_bps)
-    return Drop(before, fullest.names, bps, optimum, evaluate(pipeline, after, before.placement).mst_bps)
+    optimum = min(
+        plan(replace(pipeline, operators=operators), after).mst_bps, LOAD * before.mst_bps
+    )
+    return Drop(
+        before, fullest.names, bps, optimum, evaluate(pipeline, after, before.placement).mst_bps
+    )
 
 
 def with_record_sizes(pipeline, bits):

@@ -48,7 +48,7 @@ from anabranch.replica.meter import Meter, Pace
 from anabranch.replica.outbox import Outbox
 from anabranch.replica.role import Role
 from anabranch.scaling.bearings import Bearings
-from anabranch.scaling.figures import Bottleneck, Outlook, Status
+from anabranch.scaling.figures import Bottleneck, Outlook, Status, Whereabouts
 from anabranch.scaling.lookahead import Lookahead
 from anabranch.scaling.membership import Membership, Phase
 from anabranch.scaling.messages import Ack, Join, Leave, Message, Peer, Permits, Send, Start
@@ -228,6 +228,8 @@ class Replica:
                 return self.membership.receive(sender, message)
             case Bottleneck() if self.bearings:
                 return self.bearings.hear(message)
+            case Whereabouts() if self.bearings:
+                return self.bearings.learn(message)
             case Outlook() | Status() if self._lookahead:
                 if self.bearings and type(message) is Outlook:
                     self.bearings.note_outlook(message)

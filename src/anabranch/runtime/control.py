@@ -117,12 +117,6 @@ class Directory(Message, frozen=True):
     hosts: dict[str, Address]
 
 
-class Replan(Message, frozen=True):
-    """The plan that the flow is about to move to."""
-
-    placement: dict[str, dict[str, int]]
-
-
 class MoveTo(Message, frozen=True):
     replica: int
     node: str
@@ -201,7 +195,6 @@ ControlMessage = (
     | HostUp
     | Pulse
     | Directory
-    | Replan
     | MoveTo
     | Ready
     | Begin

@@ -31,7 +31,6 @@ from anabranch.runtime.control import (
     MoveTo,
     Pulse,
     Ready,
-    Replan,
     Report,
     Saved,
 )
@@ -132,10 +131,6 @@ class Host:
                 self._tell(start, replica_id)
             case MoveTo(replica_id):
                 self._tell(message, replica_id)
-            case Replan(placement):
-                deployment = replace(self._site.deployment, placement=placement)
-                self._site = replace(self._site, deployment=deployment)
-                self._tell(message)
             case Drain() | BeginSnapshot() | Commit():
                 self._tell(message)
 

@@ -10,7 +10,7 @@ from anabranch.formats.text import PathLike
 from anabranch.model.errors import AnabranchError, NoPlacementError, spread
 from anabranch.model.loads import Placement
 from anabranch.model.measures import Move, moves_between
-from anabranch.runtime.control import Deployment, MoveTo, Replan
+from anabranch.runtime.control import Deployment, MoveTo
 from anabranch.runtime.deployment import Deployer
 from anabranch.runtime.site import moving_operators
 from anabranch.scaling.messages import Message, Peer
@@ -41,8 +41,7 @@ class Steering:
         # Unchanged between two looks, so that an editor has finished writing it.
         if self._seen and self._seen == before != self._settled:
             self._settled = self._seen
-            if self._read(deployment) and self._target:
-                return [Replan({name: dict(nodes) for name, nodes in self._target.items()})]
+            self._read(deployment)
         if self._order and self._order[0] in working and now < self._ordered_at + _AGAIN_SECONDS:
             return []
         self._order, self._ordered_at = self._next_order(deployment, working), now
@@ -55,7 +54,7 @@ class Steering:
             return None
         return status.st_ino, status.st_mtime_ns, status.st_size
 
-    def _read(self, deployment: Deployment) -> bool:
+    def _read(self, deployment: Deployment) -> None:
         try:
             plan = self._deployer.checked(self._path)
             moving, hosts = moving_operators(self._deployer.stages, deployment), deployment.nodes
@@ -67,9 +66,8 @@ class Steering:
                     raise NoPlacementError(f"node {min(absent)} is not part of the run just now.")
         except AnabranchError as error:
             warnings.warn(f"the flow stays where it is: {error}", stacklevel=2)
-            return False
-        self._deployer.plan, self._target = plan, plan.placement
-        return True
+        else:
+            self._deployer.plan, self._target = plan, plan.placement
 
     def _next_order(
         self, deployment: Deployment, working: Collection[Peer]

@@ -17,7 +17,7 @@ from anabranch.model.errors import RunError
 from anabranch.replica.events import Batch, Credit, Data, Progress, Resume
 from anabranch.replica.key_messages import KeyMessage
 from anabranch.runtime.control import ControlMessage
-from anabranch.scaling.figures import Bottleneck, Figures
+from anabranch.scaling.figures import Bottleneck, Figures, Whereabouts
 from anabranch.scaling.messages import MembershipMessage, Message
 
 HEADER = struct.Struct("!IBd")
@@ -35,6 +35,7 @@ _decoder = msgspec.msgpack.Decoder(
     | KeyMessage
     | Figures
     | Bottleneck
+    | Whereabouts
     | Credit
     | Progress
     | Resume

@@ -36,7 +36,6 @@ from anabranch.runtime.control import (
     Hello,
     MoveTo,
     Ready,
-    Replan,
     Report,
 )
 from anabranch.runtime.hub import Hub
@@ -143,8 +142,6 @@ class _Worker:
             case MoveTo(_, node, may_overbook) if self._replica.is_free:
                 self._spawning.may_overbook = may_overbook
                 self._handle(Relocate(node))
-            case Replan(placement) if self._replica.bearings:
-                self._replica.bearings.follow(placement)
             case Start():
                 self._handle(Received(self._me, message))
             case Drain():

@@ -8,15 +8,14 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
-from anabranch.model.loads import Placement
-from anabranch.scaling.figures import Bottleneck, Outlook, differ
+from anabranch.scaling.figures import Bottleneck, Outlook, Whereabouts, differ
 from anabranch.scaling.membership import Membership
-from anabranch.scaling.messages import Peer, Send
+from anabranch.scaling.messages import Message, Peer, Send
 from anabranch.scaling.siting import Siting
 from anabranch.scaling.terrain import Terrain
 
 _FULL = 0.8
-_WORTH_A_MOVE = 1.2
+_WORTH_A_MOVE = 1.05
 _NEWS = 0.25
 _MOST_REFUSALS = 16
 # In periods.
@@ -36,6 +35,7 @@ class Bearings:
         self._acts_for_its_node = False
         self._measured: dict[_Link, tuple[float, float]] = {}
         """Bits per second, and when that was heard."""
+        self._whereabouts: dict[str, Whereabouts] = {}
         self._carried: dict[Peer, list[float]] = defaultdict(lambda: [0.0, 0.0])
         self._now = self._changed_at = self._pressed_until = 0.0
         self._opened_at: float | None = None
@@ -57,24 +57,28 @@ class Bearings:
         self._has_changed |= pool != self._pool
         self._pool, self._acts_for_its_node = pool, outlook.rank.is_newest_on_node
 
-    def follow(self, placement: Placement) -> None:
+    def learn(self, message: Whereabouts) -> list[Send]:
+        known = self._whereabouts.get(message.operator)
+        if known and known.version >= message.version:
+            return []
+        self._whereabouts[message.operator], self._has_changed = message, True
+        placement = {**self._terrain.placement, message.operator: dict(message.places)}
         self._terrain = replace(self._terrain, placement=placement)
+        return self._pass_on(message, message)
 
     def hear(self, message: Bottleneck) -> list[Send]:
         link, me = (message.sender, message.receiver), self._membership.me
         if message.is_current and message.sender == me.node:
             self._pressed_until = self._now + (_WINDOW + 1) * self._period
-        if not self._remember(link, message.bps) or not me.herald:
+        if not self._remember(link, message.bps):
             return []
-        # Only downstream, so that it cannot go round in circles.
-        passed_on = Bottleneck(*link, message.bps, is_current=False)
-        successors = self._membership.successors if self._membership.is_taking_input else {}
-        return [Send(peer, passed_on) for peer in successors.values()]
+        rising = Bottleneck(*link, message.bps, False, True) if message.is_rising else None
+        return self._pass_on(rising, Bottleneck(*link, message.bps, False))
 
     def tell(self, copies: Sequence[Peer]) -> list[Send]:
         """Or a replica that has moved would take the link that it fled for a good one."""
         known = [Bottleneck(*link, bps, False) for link, (bps, _) in self._measured.items()]
-        return [Send(copy, one) for copy in copies for one in known]
+        return [Send(copy, one) for copy in copies for one in (*known, *self._whereabouts.values())]
 
     def tick(self, now: float, is_behind: bool) -> list[Send]:
         self._now, oldest = now, now - _REMEMBERED * self._period
@@ -84,6 +88,7 @@ class Bearings:
             for link, (bps, at) in self._measured.items()
             if (at or now) > oldest
         }
+        sends = self._count_successors() if self._has_changed else []
         if self._has_changed:
             self._has_changed, self._changed_at, self._opened_at = False, now, None
             self.cost = self._siting().cost
@@ -92,7 +97,7 @@ class Bearings:
             self._carried.clear()
         seconds = now - self._opened_at
         if seconds < (_WINDOW - 0.1) * self._period:
-            return []
+            return sends
         carried, self._carried = self._carried, defaultdict(lambda: [0.0, 0.0])
         self._opened_at, self.full_link = now, None
         return [] if is_behind else self._judge(carried, seconds)
@@ -128,6 +133,29 @@ class Bearings:
         gain, node = self._siting().for_a_move(self._without_room())
         return Counter([node] if gain > _WORTH_A_MOVE else [])
 
+    def _pass_on(self, up: Message | None, down: Message) -> list[Send]:
+        membership = self._membership
+        if not membership.me.herald or not membership.is_taking_input:
+            return []
+        sends = [Send(peer, up) for peer in membership.predecessors.values() if up and peer.herald]
+        return sends + [Send(peer, down) for peer in membership.successors.values()]
+
+    def _count_successors(self) -> list[Send]:
+        me, terrain, sends = self._membership.me, self._terrain, list[Send]()
+        if not me.herald or me.index or self._membership.has_heir:
+            return []
+        counted: dict[str, Counter[str]] = defaultdict(Counter)
+        for peer in self._membership.successors.values():
+            counted[peer.operator][peer.node] += 1
+        for name, places in counted.items():
+            reader = terrain.pipeline.operators.get(name)
+            is_mine = reader and reader.inputs[0].sender == me.operator
+            if is_mine and places != Counter(terrain.placement[name]):
+                known = self._whereabouts.get(name)
+                version = me.term, known.version[1] + 1 if known else 0
+                sends += self.learn(Whereabouts(name, tuple(places.items()), version))
+        return sends
+
     def _judge(self, carried: Mapping[Peer, Sequence[float]], seconds: float) -> list[Send]:
         me, sends = self._membership.me, []
         bits: dict[str, float] = defaultdict(float)
@@ -140,7 +168,7 @@ class Bearings:
             bps = self._siting().capacity_from(node, bits[node] / seconds)
             self._remember(link, bps)
             sends += [
-                Send(peer, Bottleneck(*link, bps, is_current=peer.node == node))
+                Send(peer, Bottleneck(*link, bps, peer.node == node, is_rising=True))
                 for peer in self._membership.predecessors.values()
                 if peer.node == node or peer.herald
             ]

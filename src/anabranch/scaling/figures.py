@@ -111,6 +111,16 @@ class Bottleneck(Message, frozen=True):
     """What it carries; infinite if that is about what the network states."""
     is_current: bool
     """The receiver of this message is sending over it."""
+    is_rising: bool = False
+    """It goes on upstream. One that has turned downstream never does, so none can circle."""
+
+
+class Whereabouts(Message, frozen=True):
+    """Where an operator's replicas are now, as the first herald before it has counted."""
+
+    operator: str
+    places: tuple[tuple[str, int], ...]
+    version: tuple[int, int]
 
 
 Figures = Outlook | Status

@@ -12,6 +12,8 @@ from anabranch.scaling.terrain import Loads, Pair, Terrain, fullness
 _MOST_STRANGE_NODES = 48
 # A link gives less than its nominal rate, and a split is never quite even.
 _EXPLAINED = 0.7
+# While a backlog is worked off, links that are not the limit are full for a while too.
+_NEAR_THE_LIMIT = 0.9
 
 
 class Siting:
@@ -64,6 +66,9 @@ class Siting:
             return 0.0, ""
         rank, node = min((self._rank(loads, node, size), node) for node in others)
         here = self._rank(loads, self._here, size)[0]
+        elsewhere = (fullness(key, bits, self._measured) for key, bits in loads.items())
+        if here < _NEAR_THE_LIMIT * max(elsewhere, default=0.0):
+            return 0.0, ""
         return here / rank[0] if rank[0] else math.inf, self._terrain.network.nodes[node].name
 
     def capacity_from(self, sender: str, own_bps: float) -> float:

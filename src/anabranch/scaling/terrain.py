@@ -25,7 +25,7 @@ class Terrain:
     pipeline: Pipeline
     network: Network
     placement: Placement
-    """The plan, which stands in for the operators that a replica cannot see."""
+    """The plan at first, and then what the heralds have told."""
     operator: str
     allowance: Allowance
     _routes: dict[Pair, tuple[Resource, ...]] = field(default_factory=dict, repr=False)
