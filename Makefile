@@ -6,7 +6,7 @@ INSTALL := PIP_CONSTRAINT=constraints.txt PIP_BUILD_CONSTRAINT=constraints.txt \
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check
 KERNEL := $(wildcard src/anabranch/planning/kernel/*.py src/anabranch/planning/kernel/*.pxd)
 
-.PHONY: demo test test-services chaos speed lint benchmark figure2 explore slides steps peers install clean
+.PHONY: demo test test-services chaos speed lint benchmark figure2 explore slides steps peers network install clean
 
 demo: install
 	@$(BIN)/python examples/demo.py $(FILES)
@@ -42,6 +42,9 @@ chaos: install
 
 speed: $(VENV)/installed-benchmark
 	$(BIN)/python -m benchmarks.runtime $(SUITES)
+
+network: $(VENV)/installed-benchmark
+	$(BIN)/python -m benchmarks.network $(SUITES)
 
 steps: install
 	$(BIN)/python -m benchmarks.scaling.steps

@@ -8,7 +8,6 @@ from anabranch.flow.ends import Pieces
 from anabranch.flow.ports import Context
 from anabranch.flow.stages import Stage
 from anabranch.flow.step import STATEFUL
-from anabranch.model.rules import allowances
 from anabranch.replica.limits import Limits
 from anabranch.replica.role import Role
 from anabranch.runtime.control import Address, Deployment, StateFolder
@@ -16,7 +15,7 @@ from anabranch.runtime.credentials import Credentials
 from anabranch.runtime.store import connector_folder, read_pieces
 from anabranch.scaling.messages import Peer
 from anabranch.scaling.route import Route, upstream_of
-from anabranch.scaling.terrain import Terrain
+from anabranch.scaling.terrain import Terrain, terrains_of
 
 
 @dataclass(frozen=True)
@@ -43,7 +42,7 @@ class Site:
             operator in deployment.scaled,
             Limits(window_seconds=Limits.window_seconds + round_trip),
             windowing.lateness / 1e6 if windowing else None,
-            bool(terrain and not is_fixed and _can_move(stage, terrain)),
+            bool(terrain and not is_fixed and operator in terrain.movable),
             None if is_fixed else terrain,
         )
 
@@ -65,22 +64,15 @@ class Site:
 
     @cached_property
     def _terrains(self) -> dict[str, Terrain]:
-        return _terrains_of(self.deployment)
+        return _terrains_of(self.stages, self.deployment)
 
 
 def moving_operators(stages: Mapping[str, Stage], deployment: Deployment) -> set[str]:
-    return {name for name, one in _terrains_of(deployment).items() if _can_move(stages[name], one)}
+    return {name for name, one in _terrains_of(stages, deployment).items() if name in one.movable}
 
 
-def _can_move(stage: Stage, terrain: Terrain) -> bool:
-    return terrain.lets_it_move and not stage.has_connector
-
-
-def _terrains_of(deployment: Deployment) -> dict[str, Terrain]:
-    pipeline, network = deployment.pipeline, deployment.network
-    if not network:
+def _terrains_of(stages: Mapping[str, Stage], deployment: Deployment) -> dict[str, Terrain]:
+    if not deployment.network:
         return {}
-    return {
-        name: Terrain(pipeline, network, deployment.placement, name, allowance)
-        for name, allowance in allowances(pipeline, network).items()
-    }
+    anchored = [name for name, stage in stages.items() if stage.has_connector]
+    return terrains_of(deployment.pipeline, deployment.network, deployment.placement, anchored)

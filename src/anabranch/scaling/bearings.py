@@ -11,15 +11,16 @@ from dataclasses import replace
 from anabranch.scaling.figures import Bottleneck, Outlook, Whereabouts, differ
 from anabranch.scaling.membership import Membership
 from anabranch.scaling.messages import Message, Peer, Send
+from anabranch.scaling.relief import Relief
 from anabranch.scaling.siting import Siting
-from anabranch.scaling.terrain import Terrain
+from anabranch.scaling.terrain import Pair, Terrain
 
 _FULL = 0.8
-_WORTH_A_MOVE = 1.05
+_WORTH_A_MOVE = 1.2
 _NEWS = 0.25
 _MOST_REFUSALS = 16
 # In periods.
-_WINDOW, _CALM, _REMEMBERED, _NO_ROOM = 2, 2, 300, 10
+_WINDOW, _CALM, _PATIENCE, _REMEMBERED, _NO_ROOM = 2, 2, 10, 300, 10
 
 _Link = tuple[str, str]
 
@@ -41,7 +42,8 @@ class Bearings:
         self._opened_at: float | None = None
         self._has_changed = True
         self._no_room_until: dict[str, float] = {}
-        self._ordered_to: str | None = None
+        self._target: str | None = None
+        self._has_searched = self._is_ordered = self._is_undisturbed = False
 
     def note_batch(self, sender: Peer, size: int, seconds: float) -> None:
         carried = self._carried[sender]
@@ -91,6 +93,7 @@ class Bearings:
         sends = self._count_successors() if self._has_changed else []
         if self._has_changed:
             self._has_changed, self._changed_at, self._opened_at = False, now, None
+            self._has_searched = self._is_undisturbed = False
             self.cost = self._siting().cost
         if self._opened_at is None:
             self._opened_at, self.full_link = now, None
@@ -103,22 +106,27 @@ class Bearings:
         return [] if is_behind else self._judge(carried, seconds)
 
     def wants_to_move(self) -> bool:
-        """The more a move gains the sooner it is made, and any move nearby calls the others off."""
-        if self._now >= self._pressed_until or not self._acts_for_its_node or self._has_changed:
+        """If the replica that should move first does not, any may that gains by itself."""
+        calm = (self._now - self._changed_at) / self._period - _CALM
+        is_pressed = self._now < self._pressed_until and self._acts_for_its_node
+        if not is_pressed or self._has_changed or calm < 0:
             return False
-        gain, _ = self._siting().for_a_move(self._without_room())
-        wait = (_CALM + 3 / gain) * self._period if gain > _WORTH_A_MOVE else math.inf
-        return self._now >= self._changed_at + wait
+        if not self._has_searched:
+            relief = Relief(self._terrain, self._measured_pairs())
+            self._has_searched, self._target = True, relief.first_move_for(self._membership.me.node)
+        if not self._target and calm >= _PATIENCE:
+            gain, node = self._siting().for_a_move(self._without_room())
+            self._target = node if gain > _WORTH_A_MOVE and calm >= _PATIENCE + 6 / gain else None
+        return bool(self._target)
 
     def begin_move(self, ordered_to: str | None) -> None:
-        self._ordered_to, self._pressed_until = ordered_to, 0.0
-        self._changed_at = -math.inf
+        self._target, self._is_ordered = ordered_to or self._target, bool(ordered_to)
+        self._pressed_until, self._is_undisturbed = 0.0, True
 
     @property
     def still_wants_to_move(self) -> bool:
         """Once its heir is ready. Had a neighbour moved meanwhile, they would chase each other."""
-        is_undisturbed = not self._has_changed and self._changed_at == -math.inf
-        return bool(self._ordered_to) or is_undisturbed
+        return self._is_ordered or (self._is_undisturbed and not self._has_changed)
 
     def hosts_to_ask(
         self, missing: int, found: Sequence[str], full: Collection[str]
@@ -128,10 +136,8 @@ class Bearings:
             return Counter()
         if not self._membership.is_moving:
             return self._siting().for_copies(missing, found, full)
-        if self._ordered_to:
-            return Counter([] if full else [self._ordered_to])
-        gain, node = self._siting().for_a_move(self._without_room())
-        return Counter([node] if gain > _WORTH_A_MOVE else [])
+        target, self._target = self._target, None
+        return Counter([target] if target else [])
 
     def _pass_on(self, up: Message | None, down: Message) -> list[Send]:
         membership = self._membership
@@ -179,12 +185,16 @@ class Bearings:
         before = self._measured.pop(link, (math.inf, 0.0))[0]
         if bps < math.inf:
             self._measured[link] = bps, self._now
-        return differ(before, bps, _NEWS)
+        is_news = differ(before, bps, _NEWS)
+        self._has_searched &= not is_news
+        return is_news
 
     def _without_room(self) -> list[str]:
         return [node for node, until in self._no_room_until.items() if until > self._now]
 
-    def _siting(self) -> Siting:
+    def _measured_pairs(self) -> dict[Pair, float]:
         index = self._terrain.network.index
-        measured = {(index[a], index[b]): bps for (a, b), (bps, _) in self._measured.items()}
-        return Siting(self._terrain, self._membership, self._pool, measured)
+        return {(index[a], index[b]): bps for (a, b), (bps, _) in self._measured.items()}
+
+    def _siting(self) -> Siting:
+        return Siting(self._terrain, self._membership, self._pool, self._measured_pairs())

@@ -94,7 +94,7 @@ class Siting:
         )
         traffic = sum(bits for key, bits in own.items() if len(key) == 2)
         return (
-            max(fullest, self._terrain.work_on(node) / size),
+            max(fullest, self._terrain.work_on(node, self._terrain.operator) / size),
             fullest,
             traffic,
             node != self._here,
@@ -118,7 +118,9 @@ class Siting:
     def _candidates(self, full: Collection[str]) -> list[int]:
         """In a large network: the nodes that it already deals with, and a sample of the rest."""
         allowed = {
-            self._index[node] for node in self._terrain.nodes or [self._me.node] if node not in full
+            self._index[node]
+            for node in self._terrain.homes[self._terrain.operator] or [self._me.node]
+            if node not in full
         }
         near = allowed & {*self._pool, *self._inflow, *self._outflow}
         rest = sorted(allowed - near)

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -10,7 +10,7 @@ from anabranch.model.loads import Placement, crossings, replica_counts, resource
 from anabranch.model.network import Network
 from anabranch.model.pipeline import Pipeline
 from anabranch.model.rates import Rates, Stream, rates_of
-from anabranch.model.rules import Allowance
+from anabranch.model.rules import allowances
 
 Pair = tuple[int, int]
 """A sending and a receiving node, by index."""
@@ -27,34 +27,28 @@ class Terrain:
     placement: Placement
     """The plan at first, and then what the heralds have told."""
     operator: str
-    allowance: Allowance
+    homes: Mapping[str, Sequence[str]]
+    """By operator, where its copies may go; nowhere if they must stay with their parent."""
+    movable: Mapping[str, Sequence[str]]
+    """The same, for the operators whose replicas may move."""
     _routes: dict[Pair, tuple[Resource, ...]] = field(default_factory=dict, repr=False)
 
     @cached_property
-    def nodes(self) -> Sequence[str]:
-        """Where its copies may go; none if they must stay with their parent."""
-        is_tied = self.pipeline.is_local(self.operator)
-        return [node for node, room in self.allowance.room.items() if room and not is_tied]
-
-    @property
-    def lets_it_move(self) -> bool:
-        """A broadcast would reach both a replica and its heir."""
-        inputs = self.pipeline.operators[self.operator].inputs
-        has_broadcast = any(stream.grouping == "broadcast" for stream in inputs)
-        return len(self.nodes) > 1 and not self.allowance.exact and not has_broadcast
-
-    @cached_property
     def bits_from(self) -> Mapping[str, float]:
-        return _summed((s.sender, s.bits) for s in self._crossing if s.reader == self.operator)
+        return _summed((s.sender, s.bits) for s in self.crossing if s.reader == self.operator)
 
     @cached_property
     def bits_to(self) -> Mapping[str, float]:
-        return _summed((s.reader, s.bits) for s in self._crossing if s.sender == self.operator)
+        return _summed((s.reader, s.bits) for s in self.crossing if s.sender == self.operator)
 
     @cached_property
     def background(self) -> Loads:
         """The streams that do not touch this operator."""
-        streams = [s for s in self._rates.streams if self.operator not in (s.sender, s.reader)]
+        return self.loads_of(
+            [s for s in self.crossing if self.operator not in (s.sender, s.reader)]
+        )
+
+    def loads_of(self, streams: list[Stream]) -> Loads:
         sizes, loads = replica_counts(self.placement), Loads()
         for receiver, senders in crossings(streams, self.network, self.placement, sizes).items():
             for sender, _, bits in senders:
@@ -75,9 +69,9 @@ class Terrain:
         routes = (network.route(one, other) for one in senders for other in readers - {one})
         return 2 * max((network.latency(route) for route in routes if route), default=0.0)
 
-    def work_on(self, node: int) -> float:
+    def work_on(self, node: int, operator: str) -> float:
         """How full one bit per second of input would keep a lone replica there."""
-        return self._rates.work.get(self.operator, 0.0) / self.network.nodes[node].speed
+        return self._rates.work.get(operator, 0.0) / self.network.nodes[node].speed
 
     def route(self, pair: Pair) -> tuple[Resource, ...]:
         if pair not in self._routes:
@@ -90,13 +84,30 @@ class Terrain:
             for key in keys:
                 loads[key] = loads.get(key, 0.0) + bits
 
-    @property
-    def _crossing(self) -> list[Stream]:
+    @cached_property
+    def crossing(self) -> list[Stream]:
         return [stream for stream in self._rates.streams if stream.grouping != "local"]
 
     @cached_property
     def _rates(self) -> Rates:
         return rates_of(self.pipeline, replica_counts(self.placement))
+
+
+def terrains_of(
+    pipeline: Pipeline, network: Network, placement: Placement, anchored: Collection[str]
+) -> dict[str, Terrain]:
+    """A reader of a broadcast stays too, since it would reach both a replica and its heir."""
+    homes, movable = {}, {}
+    for name, allowance in allowances(pipeline, network).items():
+        is_tied = pipeline.is_local(name)
+        homes[name] = [node for node, room in allowance.room.items() if room and not is_tied]
+        hears_all = any(one.grouping == "broadcast" for one in pipeline.operators[name].inputs)
+        if len(homes[name]) > 1 and not (allowance.exact or hears_all or name in anchored):
+            movable[name] = homes[name]
+    routes: dict[Pair, tuple[Resource, ...]] = {}
+    return {
+        name: Terrain(pipeline, network, placement, name, homes, movable, routes) for name in homes
+    }
 
 
 def fullness(key: Resource | Pair, bits: float, measured: Mapping[Pair, float]) -> float:

@@ -8,14 +8,13 @@ from anabranch.model.key_groups import MOST_OWNERS
 from anabranch.model.loads import Placement, replica_counts
 from anabranch.model.pipeline import Grouping, Operator, Pipeline
 from anabranch.model.plan import Plan
-from anabranch.model.rules import allowances
 from anabranch.model.trace import Trace
 from anabranch.replica.limits import Limits
 from anabranch.replica.role import Role
 from anabranch.scaling.policy import Scaling
 from anabranch.scaling.route import Route, upstream_of
 from anabranch.scaling.seats import Seat, first_seats
-from anabranch.scaling.terrain import Terrain
+from anabranch.scaling.terrain import terrains_of
 from anabranch.simulation.costs import Need, needs_of
 
 # Names that no file can hold.
@@ -107,7 +106,11 @@ class Casting:
                 route = Route(name, stream.grouping, even, pipeline.is_local(name))
                 readers[stream.sender].append((route, stream.fraction))
         slices = self._slices()
-        allowed = allowances(pipeline, plan.network) if plan else {}
+        ends = [n for n, op in pipeline.operators.items() if not (op.inputs and readers[n])]
+        anchored = ends if self.moves else pipeline.operators
+        terrains = (
+            terrains_of(plan.pipeline, plan.network, self.placement, anchored) if plan else {}
+        )
         parts = {}
         for name, operator in pipeline.operators.items():
             upstream = upstream_of((i.sender, i.grouping) for i in operator.inputs)
@@ -130,12 +133,8 @@ class Casting:
             if trace:  # What a source reads at once should suit its readers.
                 slice = min([slice, *(slices[route.reader] for route, _ in outlets)])
             sizes = size_range(operator) if scales else (len(places), len(places))
-            terrain = (
-                Terrain(plan.pipeline, plan.network, self.placement, name, allowed[name])
-                if plan
-                else None
-            )
-            moves = bool(terrain and terrain.lets_it_move and upstream and outlets and self.moves)
+            terrain = terrains.get(name)
+            moves = bool(terrain and name in terrain.movable)
             limits = self._limits(slice, terrain.round_trip if terrain else 0.0)
             routes = [route for route, _ in outlets]
             parts[name] = Part(

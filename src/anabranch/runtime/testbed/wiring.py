@@ -14,7 +14,8 @@ from anabranch.model.network import Network
 
 BRIDGE_ADDRESS = "10.77.255.254"
 _UNLIMITED_BPS = 1e11
-_QUEUE_SECONDS, _LEAST_QUEUE_BYTES = 0.1, 256_000
+# More than credit lets into flight, so that no packet is lost and no trial waits on a timeout.
+_QUEUE_SECONDS, _LEAST_QUEUE_BYTES = 1.0, 2_000_000
 # Tokens that a link saves up while this machine's cores are busy with something else.
 _BURST_SECONDS, _LEAST_BURST_BYTES = 0.02, 3_100
 _PURE_ACK = (
