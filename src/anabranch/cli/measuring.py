@@ -65,7 +65,7 @@ def testbed(
     rate: Annotated[
         list[str] | None, typer.Option("--rate", metavar="RATE", help="Try it too; repeatable.")
     ] = None,
-    trial_time: Annotated[str, typer.Option(metavar="TIME", help="For each rate.")] = "4s",
+    trial_time: Annotated[str, typer.Option(metavar="TIME", help="For each rate.")] = "5s",
     as_json: AsJson = False,
 ) -> None:
     """Measure a plan's MST on real links, shaped like the network's, on this machine.

@@ -25,9 +25,8 @@ from anabranch.runtime.api import built_flow, profile_data, shippable
 from anabranch.runtime.testbed import workload
 from anabranch.runtime.testbed.bench import Bench, Script, Trial, new_dial
 
-_CLOSE_ENOUGH = 1.03
+_CLOSE_ENOUGH = 1.035
 _MOST_TRIALS = 12
-_OVERLOAD = 1.5
 _BUSY = 0.92
 
 Background = Mapping[tuple[str, str], float | str]
@@ -58,7 +57,7 @@ def testbed(
     background: Background | None = None,
     shape_acks: bool = False,
     rates: Iterable[float | str] = (),
-    trial_time: float | str = 4.0,
+    trial_time: float | str = 5.0,
     on_trial: Callable[[Trial], None] | None = None,
 ) -> Measurement:
     """Build the network from namespaces on this machine, and find the input that a plan sustains.
@@ -112,10 +111,9 @@ testbed.__test__ = False  # type: ignore[attr-defined]  # Or pytest would call i
 
 
 def _search(bench: Bench, guess: float, seconds: float, note: Callable[[Trial], None]) -> Script:
-    """Each trial starts with full queues, which could otherwise hide a small excess for long."""
     flat, growing, bps = 0.0, math.inf, guess
     for _ in range(_MOST_TRIALS):
-        yield from bench.offer(_OVERLOAD * bps, seconds / 2)
+        yield from bench.drain()
         yield from bench.offer(bps, seconds / 4)
         yield from bench.measure(seconds)
         note(trial := bench.last)
@@ -125,7 +123,7 @@ def _search(bench: Bench, guess: float, seconds: float, note: Callable[[Trial], 
         if not trial.is_flat and trial.sustained_bps > flat:
             bps = trial.sustained_bps
         elif growing == math.inf:
-            bps *= 1.25
+            bps *= 1.05 if bps == guess else 1.25
         else:
             bps = min(math.sqrt(flat * growing), flat * 1.1) if flat else growing / 2
 

@@ -4,23 +4,28 @@ import contextlib
 import itertools
 import os
 import time
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from anabranch.model.errors import InputError
+from anabranch.model.loads import crossings, replica_counts
 from anabranch.model.plan import Plan
+from anabranch.model.rates import rates_of
 from anabranch.runtime import processes
 from anabranch.runtime.attempt import Attempt, Job
 from anabranch.runtime.deployment import Deployer
-from anabranch.runtime.testbed.gauge import Gauge
+from anabranch.runtime.testbed.gauge import Gauge, kept_up
 from anabranch.runtime.testbed.namespaces import Namespaces
 from anabranch.runtime.testbed.stand_ins import Dial
-from anabranch.runtime.testbed.wiring import Wiring
+from anabranch.runtime.testbed.wiring import Wiring, address_of
 from anabranch.runtime.testbed.workload import Workload
 from anabranch.scaling.policy import Scaling
 
 MOST_NODES, MOST_REPLICAS = 64, 400
 _FLAT = 0.985
+_LOOK_SECONDS, _DRAIN_SECONDS = 0.25, 20.0
+_SMALL_BATCH_BYTES = 3_000
 
 Script = Iterator[None]
 """It yields whenever it waits."""
@@ -85,6 +90,13 @@ class Bench:
         self.last: Trial
         self._deployment = replace(deployment, nodes=hosts)
         self._workload, self._dial = workload, dial
+        self._pairs = defaultdict[tuple[str, str], float](float)
+        """Real bytes between two addresses for each bit of input, while the plan stands."""
+        sizes = replica_counts(plan.placement)
+        streams = [] if scaling else rates_of(plan.pipeline, sizes).streams
+        for receiver, senders in crossings(streams, plan.network, plan.placement, sizes).items():
+            for sender, _, bits in senders:
+                self._pairs[address_of(sender), address_of(receiver)] += bits * workload.scale / 8
 
     def run(self, script: Script) -> None:
         """The script starts when all replicas have."""
@@ -109,7 +121,11 @@ class Bench:
         """Leaves its result in `last`."""
         gauge, workload, bps = self.gauge, self._workload, self._dial.get()[1]
         gauge.open()
-        yield from self.wait(seconds)
+        queues, looked_at = [], 0.0
+        for _ in self.wait(seconds):
+            if (now := time.monotonic()) > looked_at + _LOOK_SECONDS and self._pairs:
+                queues.append((looked_at := now, self.links.queued()))
+            yield
         offered = {name: bps * records for name, records in workload.records_per_bit.items()}
         output = 0.0
         for name, stage in workload.stages.items():
@@ -117,7 +133,22 @@ class Bench:
             if not stage.outlets and (records := sum(rate for rate, _ in sent)):
                 bits = sum(rate * workload.record_bits[sender] for rate, sender in sent)
                 output += gauge.rate(name) * bits / records
-        self.last = Trial(bps, bps * gauge.passed(offered), output / workload.scale, gauge.busy)
+        # Credit takes seconds to pass a small excess on one link back to the source.
+        record = max(_SMALL_BATCH_BYTES, max(workload.record_bits.values()) / 8)
+        on_links = (
+            kept_up([(at, sizes[pair]) for at, sizes in queues], bps * part, record)
+            for pair, part in self._pairs.items()
+        )
+        passed = min([gauge.passed(offered), *on_links])
+        self.last = Trial(bps, bps * passed, output / workload.scale, gauge.busy)
+
+    def drain(self) -> Script:
+        self._dial.set(0.0)
+        for _ in self.wait(_DRAIN_SECONDS):
+            yield from self.wait(0.3)
+            waiting = [one.backlog for one in self.gauge.operators(0).values()]
+            if not any(waiting) and not self.links.queued():
+                return
 
     def _until_started(self) -> Script:
         while len(self.gauge.working) < len(self._deployment.seats):

@@ -3,7 +3,7 @@
 import statistics
 import time
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from anabranch.flow.stages import Stage
@@ -62,7 +62,22 @@ class Gauge(Progress):
                 parts[name] = self.rate(name) / due
             else:
                 parts[name] = min((parts[sender] for sender in stage.upstream), default=1.0)
+        for samples in self._samples.values():
+            name = samples[0][1].replica.operator
+            if self._stages[name].inlets:
+                waiting = [(at, report.backlog) for at, report in samples]
+                parts[name] = min(parts[name], kept_up(waiting, self.rate(name) / sizes[name], 1))
         return min(parts.values())
+
+
+def kept_up(queue: Sequence[tuple[float, float]], per_second: float, record: float) -> float:
+    """The part of its inflow that a queue passed on, from its length over time."""
+    if len(queue) < 3 or not per_second:
+        return 1.0
+    times, lengths = zip(*queue, strict=True)
+    growth = statistics.linear_regression(times, lengths).slope
+    # A queue that is keeping up holds a record or two at one moment and none at the next.
+    return max(0.5, 1 - max(0, growth - 2 * record / (times[-1] - times[0])) / per_second)
 
 
 def _core_ticks() -> tuple[int, int]:

@@ -1,12 +1,15 @@
 """A run's hosts, each in its node's namespace. Nothing here needs root or outlives this process."""
 
+import contextlib
 import os
 import shutil
 import socket
 import subprocess
 import sys
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from anabranch.model.errors import RunError, listing
 from anabranch.runtime.cluster import Cluster
@@ -72,6 +75,19 @@ class Namespaces(Cluster):
         args = [self.address(receiver), str(bps * self._wiring.scale)]
         self._helpers.append(self._start(self.inside(sender), "noise", args, subprocess.PIPE, None))
 
+    def queued(self) -> Counter[tuple[str, str]]:
+        """Bytes that wait in sockets, by the addresses of the two nodes."""
+        waiting = Counter[tuple[str, str]]()
+        for launcher in self._launchers:
+            with contextlib.suppress(OSError):  # Its death is noticed elsewhere.
+                for line in (
+                    Path(f"/proc/{launcher.guard.pid}/net/tcp").read_text().splitlines()[1:]
+                ):
+                    _, here, there, _, queues, _ = line.split(maxsplit=5)
+                    if size := int(queues[:8], 16):
+                        waiting[_address(here), _address(there)] += size
+        return waiting
+
     def open_listener(self) -> socket.socket:
         self._lifeline.sendall(b"?")
         return socket.socket(fileno=socket.recv_fds(self._lifeline, 1, 1)[1][0])
@@ -126,3 +142,7 @@ class Namespaces(Cluster):
             env=self._environment,
             start_new_session=True,
         )
+
+
+def _address(in_hex: str) -> str:
+    return socket.inet_ntoa(int(in_hex[:8], 16).to_bytes(4, sys.byteorder))
