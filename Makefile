@@ -12,7 +12,7 @@ demo: install
 	@$(BIN)/python examples/demo.py $(FILES)
 
 test: $(VENV)/installed-test
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest -n 2
 
 test-services: $(VENV)/installed-test $(VENV)/installed-ray
 	tests/services/install.sh $(VENV)/services

@@ -85,5 +85,5 @@ def on_the_testbed(drop, seconds=50):
             yield from bench.measure(8)
 
         bench.run(script())
-    moves = sum(operator.moves for operator in bench.gauge.operators(0).values())
+    moves = sum(bench.gauge.operators(0)[name].moves for name in load.stages)
     return bench.last.sustained_bps, moves

@@ -8,7 +8,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
-from anabranch.scaling.figures import Bottleneck, Outlook, Whereabouts, differ
+from anabranch.scaling.figures import Bottleneck, Outlook, Whereabouts
 from anabranch.scaling.membership import Membership
 from anabranch.scaling.messages import Message, Peer, Send
 from anabranch.scaling.relief import Relief
@@ -17,7 +17,7 @@ from anabranch.scaling.terrain import Pair, Terrain
 
 _FULL = 0.8
 _WORTH_A_MOVE = 1.2
-_NEWS = 0.25
+_NEWS, _STILL_AS_NARROW = 0.2, 2.0
 _MOST_REFUSALS = 16
 # In periods.
 _WINDOW, _CALM, _PATIENCE, _REMEMBERED, _NO_ROOM = 2, 2, 10, 300, 10
@@ -36,6 +36,7 @@ class Bearings:
         self._acts_for_its_node = False
         self._measured: dict[_Link, tuple[float, float]] = {}
         """Bits per second, and when that was heard."""
+        self._suspected: dict[str, float] = {}
         self._whereabouts: dict[str, Whereabouts] = {}
         self._carried: dict[Peer, list[float]] = defaultdict(lambda: [0.0, 0.0])
         self._now = self._changed_at = self._pressed_until = 0.0
@@ -168,11 +169,18 @@ class Bearings:
         for sender, (size, _) in carried.items():
             bits[sender.node] += size
         full = {sender.node for sender, (_, busy) in carried.items() if busy > _FULL * seconds}
+        earlier, self._suspected = self._suspected, {}
         for node in sorted(full - {me.node}):
             self.full_link = link = node, me.node
             self._pressed_until = self._now + (_WINDOW + 1) * self._period
             bps = self._siting().capacity_from(node, bits[node] / seconds)
-            self._remember(link, bps)
+            self._suspected[node] = bps
+            # Streams on a full link take turns, so one look may see far less than it carries.
+            if node not in earlier and bps < math.inf:
+                continue
+            bps = max(bps, earlier.get(node, 0.0))
+            if self._remember(link, bps):
+                sends += self._pass_on(None, Bottleneck(*link, bps, False))
             sends += [
                 Send(peer, Bottleneck(*link, bps, peer.node == node, is_rising=True))
                 for peer in self._membership.predecessors.values()
@@ -181,11 +189,16 @@ class Bearings:
         return sends
 
     def _remember(self, link: _Link, bps: float) -> bool:
-        """Returns whether that is news."""
-        before = self._measured.pop(link, (math.inf, 0.0))[0]
-        if bps < math.inf:
+        """Returns whether that is news. The lowest figure stands, so that all come to agree."""
+        before = self._measured.get(link, (math.inf, 0.0))[0]
+        if bps == math.inf:
+            self._measured.pop(link, None)
+        elif bps > _STILL_AS_NARROW * before:
+            return False
+        else:
+            bps = bps if bps < (1 - _NEWS) * before else before
             self._measured[link] = bps, self._now
-        is_news = differ(before, bps, _NEWS)
+        is_news = bps != before
         self._has_searched &= not is_news
         return is_news
 

@@ -4,12 +4,15 @@ import contextlib
 import itertools
 import os
 import time
+from array import array
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from anabranch.model.errors import InputError
 from anabranch.model.loads import crossings, replica_counts
+from anabranch.model.network import Network
+from anabranch.model.pipeline import Pipeline
 from anabranch.model.plan import Plan
 from anabranch.model.rates import rates_of
 from anabranch.runtime import processes
@@ -71,7 +74,7 @@ class Bench:
         also: Iterable[str] = (),
     ) -> None:
         """Without `scaling`, replicas stay as they are. `also` names more nodes to build."""
-        deployer = Deployer(workload.stages, plan.pipeline, plan.network, scaling)
+        deployer = Deployer(workload.stages, *_as_built(plan, workload.scale), scaling)
         deployer.plan = plan
         deployment, index = deployer.deployment(), plan.network.index
         used = {seat.node for seat in deployment.seats}
@@ -153,3 +156,21 @@ class Bench:
     def _until_started(self) -> Script:
         while len(self.gauge.working) < len(self._deployment.seats):
             yield
+
+
+def _as_built(plan: Plan, scale: float) -> tuple[Pipeline, Network]:
+    """Replicas hold what they measure against these figures."""
+    operators, network = dict(plan.pipeline.operators), plan.network
+    for name, operator in operators.items():
+        if capacity := operator.capacity:
+            capacity = replace(capacity, per_second=capacity.per_second * scale)
+            operators[name] = replace(operator, capacity=capacity)
+    nodes = tuple(
+        replace(node, uplink_bps=node.uplink_bps * scale, downlink_bps=node.downlink_bps * scale)
+        for node in network.nodes
+    )
+    bandwidths = array("d", (bps * scale for bps in network.bandwidths))
+    return (
+        replace(plan.pipeline, operators=operators),
+        Network(nodes, bandwidths, {}, network.default_bps * scale),
+    )
