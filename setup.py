@@ -9,7 +9,9 @@ from setuptools import Extension, setup
 KERNEL = Path("src/anabranch/planning/kernel")
 
 # Fused multiply-adds round differently, so the search would take other turns on other processors.
-FLAGS = [] if os.name == "nt" else ["-O2", "-g0", "-ffp-contract=off"]
+FLAGS = [] if os.name == "nt" else ["-g0", "-ffp-contract=off"]
+if FLAGS and "-O" not in os.environ.get("CFLAGS", ""):
+    FLAGS.append("-O2")
 
 setup(
     ext_modules=cythonize(

@@ -37,6 +37,7 @@ __all__ = [
     "run",
     "simulate",
     "testbed",
+    "to_html",
 ]
 
 _HOMES = {
@@ -53,6 +54,7 @@ _HOMES = {
     "model.pipeline": ("Pipeline",),
     "model.plan": ("Plan",),
     "planning.api": ("check", "compare", "explain", "plan"),
+    "report.page.api": ("to_html",),
     "runtime.api": ("profile", "run"),
     "runtime.on_ray.probe": ("probe",),
     "runtime.progress": ("RunStatus",),
@@ -76,6 +78,7 @@ if TYPE_CHECKING:
     from anabranch.model.pipeline import Pipeline
     from anabranch.model.plan import Plan
     from anabranch.planning.api import check, compare, explain, plan
+    from anabranch.report.page.api import to_html
     from anabranch.runtime.api import profile, run
     from anabranch.runtime.on_ray.probe import probe
     from anabranch.runtime.progress import RunStatus

@@ -1,11 +1,12 @@
 #!/usr/bin/env bash
-# Puts Kafka's and Storm's jars into the folder given, and Mosquitto on the system.
+# Puts Kafka's and Storm's jars into the folder given, and Mosquitto and Chromium on the system.
 set -euo pipefail
 folder=$(realpath -m "$1")
 
 missing=()
 command -v mvn > /dev/null || missing+=(maven)
 command -v javac > /dev/null || missing+=(default-jdk-headless)
+command -v chromium > /dev/null || missing+=(chromium)
 PATH=$PATH:/usr/sbin command -v mosquitto > /dev/null || missing+=(mosquitto)
 if ((${#missing[@]})); then
     as_root=$( ((EUID)) && echo sudo || true)

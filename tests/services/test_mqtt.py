@@ -1,10 +1,12 @@
+import json
 import os
 import signal
 from pathlib import Path
 
 import pytest
 from paho.mqtt import publish
-from support.commands import Background, anabranch, wait_until, write_flow
+from paho.mqtt.client import CallbackAPIVersion, Client
+from support.commands import ROOT, Background, anabranch, wait_until, write_flow
 
 pytestmark = pytest.mark.usefixtures("folder")
 
@@ -74,3 +76,32 @@ def test_what_is_wrong_is_named(mosquitto):
     assert "the message b'no number' on 'in/a' cannot be decoded" in anabranch("run", flow).stderr
     mosquitto.stop()
     assert "cannot reach the broker" in anabranch("run", flow).stderr
+
+
+def test_the_example_alerts_on_the_hot_device_alone(mosquitto):
+    def reading(device, time, celsius):
+        return f"sensors/{device}", json.dumps({"time": time, "celsius": celsius}), 1, False
+
+    def publish_all(messages):
+        publish.multiple(messages, hostname="127.0.0.1", port=mosquitto.port)
+
+    alerts, client = [], Client(CallbackAPIVersion.VERSION2)
+    client.on_message = lambda _, __, message: alerts.append(json.loads(message.payload))
+    client.connect("127.0.0.1", mosquitto.port)
+    client.subscribe("alerts", 1)
+    client.loop_start()
+    publish_all([("sensors/broken", "not json", 1, True)])
+    with Background(
+        "run", ROOT / "examples/alerts.py", "--state", "state", "--", mosquitto.address
+    ) as run:
+        wait_until(lambda: Path("rejected.jsonl").exists() and Path("rejected.jsonl").read_text())
+        heats = {"oven": lambda second: 40 if second < 60 else 20, "cellar": lambda second: 12}
+        publish_all(
+            [reading(name, s, heat(s)) for s in range(0, 200, 10) for name, heat in heats.items()]
+        )
+        wait_until(lambda: alerts)
+        run.process.terminate()
+        assert run.process.wait() == 0, run.stderr
+    client.disconnect()
+    client.loop_stop()
+    assert alerts == [{"device": "oven", "from": 0, "mean": 40}]

@@ -6,16 +6,16 @@ from typing import Annotated
 
 import typer
 
-from anabranch.cli import converting, exporting, measuring, planning, running, simulating
+from anabranch.cli import converting, exporting, measuring, planning, running, simulating, starting
 from anabranch.model.errors import AnabranchError, InputError, NoPlacementError
 
 app = typer.Typer(
     no_args_is_help=True,
-    add_completion=False,
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
+app.command()(starting.init)
 app.command()(planning.plan)
 app.command()(planning.compare)
 app.command()(planning.check)

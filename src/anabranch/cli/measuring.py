@@ -11,8 +11,10 @@ from anabranch.cli.options import (
     FlowArgs,
     NetworkFile,
     Output,
+    Report,
     json_text,
     quantity,
+    reporting,
     save_and_print,
 )
 from anabranch.model.errors import InputError
@@ -66,6 +68,7 @@ def testbed(
         list[str] | None, typer.Option("--rate", metavar="RATE", help="Try it too; repeatable.")
     ] = None,
     trial_time: Annotated[str, typer.Option(metavar="TIME", help="For each rate.")] = "5s",
+    report: Report = None,
     as_json: AsJson = False,
 ) -> None:
     """Measure a plan's MST on real links, shaped like the network's, on this machine.
@@ -76,19 +79,21 @@ def testbed(
     from anabranch.report.measurement_text import measurement_data, show_measurement, show_trial
     from anabranch.runtime.testbed import api
 
-    result = api.testbed(
-        pipeline if pipeline.suffix == ".py" else load_pipeline(pipeline),
-        load_network(network),
-        strategy=strategy,
-        plan=plan,
-        args=args or (),
-        scale=scale,
-        background=dict(map(_background, background or ())),
-        shape_acks=shape_acks,
-        rates=[quantity("--rate", text, parse_rate) for text in rate or ()],
-        trial_time=quantity("--trial-time", trial_time, parse_duration),
-        on_trial=show_trial,
-    )
+    with reporting(report, [pipeline, network, plan]) as save_report:
+        result = api.testbed(
+            pipeline if pipeline.suffix == ".py" else load_pipeline(pipeline),
+            load_network(network),
+            strategy=strategy,
+            plan=plan,
+            args=args or (),
+            scale=scale,
+            background=dict(map(_background, background or ())),
+            shape_acks=shape_acks,
+            rates=[quantity("--rate", text, parse_rate) for text in rate or ()],
+            trial_time=quantity("--trial-time", trial_time, parse_duration),
+            on_trial=show_trial,
+        )
+        save_report(result)
     if as_json:
         print(json_text(measurement_data(result)), end="")
     else:

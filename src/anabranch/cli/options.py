@@ -3,7 +3,7 @@
 import contextlib
 import json
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -21,6 +21,9 @@ FlowArgs = Annotated[
 ]
 Output = Annotated[
     Path | None, typer.Option("--output", "-o", metavar="FILE", help="YAML, or JSON by its name.")
+]
+Report = Annotated[
+    Path | None, typer.Option(metavar="FILE.html", help="Also write a page with pictures.")
 ]
 Slots = Annotated[
     int | None, typer.Option(metavar="N", min=1, help="The most replicas, without a network.")
@@ -60,3 +63,25 @@ def save_and_print(
         text = yaml.safe_dump(data, sort_keys=False, allow_unicode=True, default_flow_style=None)
         save(json_text(data) if output and output.suffix == ".json" else text)
     print(json_text(data) if as_json else text, end="")
+
+
+@contextlib.contextmanager
+def reporting(path: Path | None, inputs: Iterable[Path | None]) -> Iterator[Callable[..., None]]:
+    """Claims the file before the work, and yields a function that takes the results."""
+    if path is None:
+        yield lambda *_: None
+        return
+    from anabranch import to_html
+    from anabranch.formats.output import saving
+
+    with saving(path, filter(None, inputs)) as save:
+        yield lambda *results: save(to_html(*results))
+
+
+def spinner(title: str) -> contextlib.AbstractContextManager[object]:
+    """Without a terminal it does not even import the means."""
+    if not (sys.stderr and sys.stderr.isatty()):
+        return contextlib.nullcontext()
+    from anabranch.report.console import working
+
+    return working(title)

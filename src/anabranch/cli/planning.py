@@ -5,10 +5,21 @@ from typing import Annotated
 
 import typer
 
-from anabranch.cli.options import STRATEGIES, AsJson, NetworkFile, PipelineFile, json_text, quantity
+from anabranch.cli.options import (
+    STRATEGIES,
+    AsJson,
+    NetworkFile,
+    PipelineFile,
+    Report,
+    json_text,
+    quantity,
+    reporting,
+    spinner,
+)
 from anabranch.model.units import parse_duration, parse_rate
 
 _INTERRUPTED = 130
+_SECONDS_FOR_A_REPORT = 5.0
 
 
 def plan(
@@ -36,6 +47,7 @@ def plan(
     output: Annotated[
         Path | None, typer.Option("--output", "-o", metavar="FILE", help="Save the plan as JSON.")
     ] = None,
+    report: Report = None,
     as_json: AsJson = False,
 ) -> None:
     """Place a pipeline's operators so that it sustains the most input.
@@ -55,7 +67,11 @@ def plan(
     )
     model = load_pipeline(pipeline), load_network(network)
     status, result, explanation = 0, None, None
-    with saving(output, inputs=[pipeline, network]) as save:
+    with (
+        saving(output, inputs=[pipeline, network]) as save,
+        reporting(report, [pipeline, network, current, output]) as save_report,
+        spinner("Planning; Ctrl-C keeps the best so far"),
+    ):
         try:
             result = api.plan(
                 *model,
@@ -69,6 +85,17 @@ def plan(
             save(json_text(plan_data(result)))
             if explain:
                 explanation = api.explain(*model, max_latency=latency, time_limit=seconds)
+            if report:
+                brief = min(seconds, _SECONDS_FOR_A_REPORT)
+                quick = [name for name in api.STRATEGIES if name != "cp"]
+                others = api.compare(*model, strategies=quick, time_limit=brief)
+                upgrades = explanation or api.explain(*model, max_latency=latency, time_limit=brief)
+                own = (
+                    {}
+                    if strategy == "optimal" and (rate or result.is_limited)
+                    else {strategy: result}
+                )
+                save_report(result, others | own, upgrades)
         except KeyboardInterrupt as interrupt:
             result = result or (interrupt.plan if isinstance(interrupt, Interrupted) else None)
             status = _INTERRUPTED
@@ -92,6 +119,7 @@ def compare(
         list[str] | None, typer.Option(metavar="NAME", help="Only these; repeat the option.")
     ] = None,
     time_limit: Annotated[str, typer.Option(metavar="TIME", help="For each strategy.")] = "10s",
+    report: Report = None,
     as_json: AsJson = False,
 ) -> None:
     """Show every placement strategy side by side.
@@ -104,12 +132,15 @@ def compare(
     from anabranch.report.console import open_console
     from anabranch.report.plan_text import show_comparison
 
-    plans = api.compare(
-        load_pipeline(pipeline),
-        load_network(network),
-        strategies=strategy or api.STRATEGIES,
-        time_limit=quantity("--time-limit", time_limit, parse_duration),
-    )
+    with reporting(report, [pipeline, network]) as save_report, spinner("Planning"):
+        plans = api.compare(
+            load_pipeline(pipeline),
+            load_network(network),
+            strategies=strategy or api.STRATEGIES,
+            time_limit=quantity("--time-limit", time_limit, parse_duration),
+        )
+        if plans:
+            save_report(plans)
     if as_json:
         print(json_text(comparison_data(plans)), end="")
     else:
@@ -128,6 +159,7 @@ def check(
     time_limit: Annotated[
         str, typer.Option(metavar="TIME", help="For finding how much better a placement can be.")
     ] = "1s",
+    report: Report = None,
     as_json: AsJson = False,
 ) -> None:
     """Score a placement that you have, resource by resource.
@@ -140,13 +172,15 @@ def check(
     from anabranch.report.console import open_console
     from anabranch.report.plan_text import show_check
 
-    result = api.check(
-        load_pipeline(pipeline),
-        load_network(network),
-        placement,
-        rate=None if rate is None else quantity("--rate", rate, parse_rate),
-        time_limit=quantity("--time-limit", time_limit, parse_duration),
-    )
+    with reporting(report, [pipeline, network, placement]) as save_report:
+        result = api.check(
+            load_pipeline(pipeline),
+            load_network(network),
+            placement,
+            rate=None if rate is None else quantity("--rate", rate, parse_rate),
+            time_limit=quantity("--time-limit", time_limit, parse_duration),
+        )
+        save_report(result)
     if as_json:
         print(json_text(check_data(result)), end="")
     else:

@@ -1,5 +1,6 @@
 """`anabranch run` and `profile`."""
 
+import contextlib
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -12,11 +13,13 @@ from anabranch.cli.options import (
     GrowAt,
     Output,
     Period,
+    Report,
     ShrinkAt,
     Slots,
     TargetLoad,
     json_text,
     quantity,
+    reporting,
     save_and_print,
 )
 from anabranch.model.units import parse_duration
@@ -62,6 +65,13 @@ def run(
     target_load: TargetLoad = Scaling.target_load,
     grow_at: GrowAt = Scaling.grow_at,
     shrink_at: ShrinkAt = Scaling.shrink_at,
+    metrics: Annotated[
+        str | None, typer.Option(metavar="[HOST:]PORT", help="Serve Prometheus; on loopback.")
+    ] = None,
+    log: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Add events to it, as JSON Lines.")
+    ] = None,
+    report: Report = None,
     as_json: AsJson = False,
 ) -> None:
     """Run a flow as processes that duplicate and delete themselves.
@@ -70,13 +80,30 @@ def run(
 
     Example: anabranch run examples/wordcount.py
     """
-    from anabranch import load_network, load_pipeline
+    from anabranch import RunStatus, load_network, load_pipeline
+    from anabranch.formats.output import refuse_an_input
     from anabranch.report.console import open_console
+    from anabranch.report.event_log import logging_events
     from anabranch.report.run_live import run_display
     from anabranch.report.run_text import run_data, show_run
     from anabranch.runtime import api
 
-    with run_display(as_json) as display:
+    inputs = [flow, network, pipeline, plan]
+    with contextlib.ExitStack() as stack:
+        save_report, watchers = stack.enter_context(reporting(report, [*inputs, log])), []
+        if metrics is not None:
+            from anabranch.report.metrics import serving_metrics
+
+            watchers.append(stack.enter_context(serving_metrics(metrics)))
+        if log:
+            refuse_an_input(log, filter(None, inputs))
+            watchers.append(stack.enter_context(logging_events(log)))
+        watchers.append(stack.enter_context(run_display(as_json)))
+
+        def watch(status: RunStatus) -> None:
+            for watcher in watchers:
+                watcher(status)
+
         status = api.run(
             flow,
             network=load_network(network) if network else None,
@@ -96,8 +123,9 @@ def run(
             target_load=target_load,
             grow_at=grow_at,
             shrink_at=shrink_at,
-            on_status=display,
+            on_status=watch,
         )
+        save_report(status)
     if as_json:
         print(json_text(run_data(status)), end="")
     else:

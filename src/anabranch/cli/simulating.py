@@ -10,11 +10,13 @@ from anabranch.cli.options import (
     GrowAt,
     Period,
     PipelineFile,
+    Report,
     ShrinkAt,
     Slots,
     TargetLoad,
     json_text,
     quantity,
+    reporting,
 )
 from anabranch.model.errors import RunError
 from anabranch.model.units import parse_duration
@@ -51,6 +53,7 @@ def simulate(
         str, typer.Option(metavar="TIME", help="What each action of ds2, hpa or flink pauses for.")
     ] = "0s",
     seed: Annotated[int, typer.Option(metavar="N", help="The same seed gives the same run.")] = 0,
+    report: Report = None,
     as_json: AsJson = False,
 ) -> None:
     """Play a load trace through a pipeline in virtual time, and see how it scales.
@@ -58,11 +61,11 @@ def simulate(
     Example: anabranch simulate examples/sensors.yaml --load examples/day.csv
     """
     from anabranch import load_network, load_pipeline
-    from anabranch.report.console import counting, open_console
+    from anabranch.report.console import open_console, working
     from anabranch.report.simulation_text import show_simulation, simulation_data
     from anabranch.simulation import api
 
-    with counting("Simulated {:,.0f} s") as show:
+    with reporting(report, [pipeline, network, load, plan]) as save_report, working("") as show:
         result = api.simulate(
             load_pipeline(pipeline),
             load_network(network) if network else None,
@@ -79,8 +82,9 @@ def simulate(
             shrink_at=shrink_at,
             restart=quantity("--restart", restart, parse_duration),
             seed=seed,
-            on_moment=lambda moment: show(moment.time),
+            on_moment=lambda moment: show(f"Simulated {moment.time:,.0f} s"),
         )
+        save_report(result)
     if as_json:
         print(json_text(simulation_data(result)), end="")
     else:

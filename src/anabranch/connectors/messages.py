@@ -8,7 +8,7 @@ from typing import Any
 from anabranch.connectors.line_formats import as_json
 from anabranch.flow.blame import blamed, show
 from anabranch.flow.ports import Context
-from anabranch.model.errors import InputError
+from anabranch.model.errors import InputError, missing_extra
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,6 +67,4 @@ def client_library(module: str, extra: str) -> Any:
     try:
         return import_module(module)
     except ImportError:
-        raise InputError(
-            f"this connector needs an extra: pip install 'anabranch[{extra}]'"
-        ) from None
+        raise missing_extra("this connector", extra) from None

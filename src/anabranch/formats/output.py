@@ -76,8 +76,7 @@ def saving(path: PathLike | None, inputs: Iterable[PathLike]) -> Iterator[Callab
     if path is None:
         yield lambda _: None
         return
-    if any(Path(path).resolve() == Path(given).resolve() for given in inputs):
-        raise InputError(f"{path}: this is one of the inputs. Name another file for the output.")
+    refuse_an_input(path, inputs)
     output = OutputFile(path)
 
     def save(text: str) -> None:
@@ -91,6 +90,11 @@ def saving(path: PathLike | None, inputs: Iterable[PathLike]) -> Iterator[Callab
         yield save
     finally:
         output.discard()
+
+
+def refuse_an_input(path: PathLike, inputs: Iterable[PathLike]) -> None:
+    if any(Path(path).resolve() == Path(given).resolve() for given in inputs):
+        raise InputError(f"{path}: this is one of the inputs. Name another file for the output.")
 
 
 def discard_abandoned_draft(path: PathLike) -> None:

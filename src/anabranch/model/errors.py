@@ -48,6 +48,10 @@ def expect_loaded(given: object, kind: type) -> None:
         raise InputError(f"{given!r:.60} is not a {name}. Load it with load_{name}(...).")
 
 
+def missing_extra(what: str, extra: str) -> InputError:
+    return InputError(f'{what} needs an extra. Install it: pip install "anabranch[{extra}]"')
+
+
 def suggest(word: str, known: Iterable[str]) -> str:
     """A sentence that names the nearest known word, or lists the choices if none is near."""
     from difflib import get_close_matches

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from anabranch.model.display import Displayed
+
 UpgradeKind = Literal["link", "default_bandwidth", "uplink", "downlink", "slot", "replicas"]
 
 
@@ -28,7 +30,7 @@ class NodeLoss:
 
 
 @dataclass(frozen=True)
-class Explanation:
+class Explanation(Displayed):
     """What `explain` returns."""
 
     mst_bps: float

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from anabranch.model.display import Displayed
 from anabranch.model.loads import Evaluation, Load, Placement
 from anabranch.model.measures import Move, nodes_used, path_latency
 from anabranch.model.network import Network
@@ -10,7 +11,7 @@ from anabranch.model.rates import source_shares
 
 
 @dataclass(frozen=True)
-class Plan:
+class Plan(Displayed):
     """What `plan` and `check` return. Rates are in bits per second; `math.inf` is unlimited."""
 
     placement: Placement
@@ -74,3 +75,7 @@ class Plan:
     def traffic_bps(self) -> float:
         """The traffic between nodes at the MST."""
         return self.evaluation.traffic and self.evaluation.traffic * self.mst_bps
+
+
+class Comparison(dict[str, Plan], Displayed):
+    """Plans by strategy."""

@@ -23,7 +23,7 @@ from anabranch.model.loads import Placement, evaluate
 from anabranch.model.measures import moves_between
 from anabranch.model.network import Network
 from anabranch.model.pipeline import MAX_REPLICAS, Pipeline
-from anabranch.model.plan import Plan
+from anabranch.model.plan import Comparison, Plan
 from anabranch.model.rules import allowances, broken_rule
 from anabranch.planning import baselines, cp, whatif
 from anabranch.planning.climb import TOLERANCE
@@ -110,7 +110,7 @@ def compare(
         field.choice(STRATEGIES) for field in argument("strategies", list(strategies)).items()
     ]
     best = plan(pipeline, network, time_limit=time_limit)
-    plans = {}
+    plans = Comparison()
     for strategy in chosen:
         try:
             plans[strategy] = (

@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from anabranch.model.errors import InputError, NoPlacementError
+from anabranch.model.errors import InputError, NoPlacementError, missing_extra
 from anabranch.model.loads import Placement, evaluate
 from anabranch.model.routes import members
 from anabranch.planning.optimal import NotInTimeError
@@ -42,7 +42,7 @@ def require_solver() -> Any:
     try:
         from ortools.sat.python import cp_model
     except ImportError:
-        raise InputError("the strategy 'cp' needs OR-Tools. Run: pip install ortools") from None
+        raise missing_extra("the strategy 'cp'", "cp") from None
     return cp_model
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from anabranch.model.history import ActionKind, Decision
 from anabranch.scaling.messages import Message, Peer, Send
 
 Batch = Sequence[Any]
@@ -105,6 +106,17 @@ class Alarm(Struct, frozen=True):
 
 
 Event = Received | Spawned | Done | Tick | Scale | Relocate | Checkpoint | Alarm
+
+
+class Action(Struct, frozen=True, array_like=True):
+    """What a replica has done, for those who watch."""
+
+    kind: ActionKind
+    targets: tuple[str, ...]
+    reason: str
+
+    def by(self, peer: Peer, time: float) -> Decision:
+        return Decision(time, peer.operator, self.kind, peer.node, self.targets, self.reason)
 
 
 class Spawn(Struct, frozen=True):

@@ -6,6 +6,7 @@ from random import Random
 
 from anabranch.replica.custody import Custody, Stage
 from anabranch.replica.events import (
+    Action,
     Advance,
     Alarm,
     Checkpoint,
@@ -143,6 +144,18 @@ class Replica:
     @property
     def links(self) -> tuple[float, tuple[str, str] | None]:
         return (self.bearings.cost, self.bearings.full_link) if self.bearings else (0.0, None)
+
+    def action_since(self, before: Phase) -> Action | None:
+        """The one that it has committed itself to, if its phase has just changed for that."""
+        membership, policy = self.membership, self._lookahead or self._probabilistic
+        reason = policy.reason if policy else "a central controller said so"
+        if before is Phase.SPAWNING and self.phase is Phase.ANNOUNCING:
+            targets = tuple(copy.node for copy in membership.copies)
+            if membership.is_moving and self.bearings:
+                return Action("move", targets, self.bearings.reason)
+            return Action("duplication", targets, reason)
+        is_leaving = self.phase is Phase.CLOSING and before is not self.phase
+        return Action("deletion", (), reason) if is_leaving and not membership.has_heir else None
 
     def hosts_to_ask(
         self, missing: int, found: Sequence[str], full: Collection[str]

@@ -31,14 +31,14 @@ def say(console: Console, text: str = "", style: str | None = None) -> None:
 
 
 @contextlib.contextmanager
-def counting(template: str) -> Iterator[Callable[[float], None]]:
-    """Yields a function that shows how far some long work has come, on a terminal only."""
+def working(title: str) -> Iterator[Callable[[str], None]]:
+    """A spinner, on a terminal only. Yields a function that changes its words."""
     console = open_console(sys.stderr)
     if not console.is_terminal:
         yield lambda _: None
         return
-    with console.status("") as status:
-        yield lambda count: status.update(template.format(count))
+    with console.status(title) as status:
+        yield status.update
 
 
 @contextlib.contextmanager

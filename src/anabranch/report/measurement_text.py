@@ -18,16 +18,16 @@ def show_trial(trial: Trial) -> None:
     say(open_console(sys.stderr), f"At {format_rate(trial.offered_bps)} the backlog {fate}.")
 
 
+def verdict(result: Measurement) -> str:
+    measured, predicted = result.measured_mst_bps, result.predicted_mst_bps
+    part = f"{measured / predicted:.0%} of the predicted {format_rate(predicted)}"
+    return f"Measured: {format_rate(measured)}, {part}."
+
+
 def show_measurement(result: Measurement) -> None:
     show_plan(console := open_console(), result.plan)
-    measured, predicted = result.measured_mst_bps, result.predicted_mst_bps
     say(console)
-    say(
-        console,
-        f"Measured: {format_rate(measured)}, {measured / predicted:.0%} of the predicted "
-        f"{format_rate(predicted)}.",
-        "bold",
-    )
+    say(console, verdict(result), "bold")
     if result.scale != 1:
         say(console, f"The real links had {result.scale:.3g} times the file's bandwidths.")
 

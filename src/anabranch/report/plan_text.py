@@ -17,11 +17,18 @@ from anabranch.report.console import plain_table, say, show_table
 _ROWS = 20
 
 
-def show_plan(console: Console, plan: Plan) -> None:
+def headline(plan: Plan) -> str:
     rate = "any rate" if math.isinf(plan.mst_bps) else format_rate(plan.mst_bps)
-    nodes = counted(plan.nodes_used, "node")
-    say(console, f"{plan.pipeline.name} sustains {rate} of input on {nodes}.", "bold")
-    for line in filter(None, [_standing(plan), _headroom(plan), _sources(plan), _latency(plan)]):
+    return f"{plan.pipeline.name} sustains {rate} of input on {counted(plan.nodes_used, 'node')}."
+
+
+def standing(plan: Plan) -> list[str]:
+    return [*filter(None, [_proof(plan), _headroom(plan), _sources(plan), _latency(plan)])]
+
+
+def show_plan(console: Console, plan: Plan) -> None:
+    say(console, headline(plan), "bold")
+    for line in standing(plan):
         say(console, line)
     say(console)
     table = plain_table("operator", "replicas", "nodes", numbers=("replicas",))
@@ -37,7 +44,7 @@ def show_plan(console: Console, plan: Plan) -> None:
         _show_moves(console, plan.moves)
 
 
-def _standing(plan: Plan) -> str | None:
+def _proof(plan: Plan) -> str | None:
     seconds, bound = format_duration(plan.solve_seconds), format_rate(plan.upper_bound_bps)
     if plan.strategy not in ("optimal", "cp"):
         if plan.optimal:
@@ -160,7 +167,7 @@ def show_explanation(console: Console, explanation: Explanation) -> None:
     if explanation.upgrades:
         table = plain_table("upgrade", "sustains", "change", numbers=("sustains", "change"))
         for upgrade in explanation.upgrades:
-            table.add_row(upgrade.description, *_outcome(upgrade.mst_bps, upgrade.optimal, base))
+            table.add_row(upgrade.description, *outcome(upgrade.mst_bps, upgrade.optimal, base))
         show_table(console, table)
         say(console)
     elif not math.isinf(base):
@@ -173,10 +180,8 @@ def show_explanation(console: Console, explanation: Explanation) -> None:
     if harmful:
         table = plain_table("without", "sustains", "change", "", numbers=("sustains", "change"))
         for loss in harmful[:_ROWS]:
-            outcome = (
-                _outcome(loss.mst_bps, loss.optimal, base) if loss.mst_bps else ("nothing", "")
-            )
-            table.add_row(loss.node, *outcome, (loss.reason or "").split(". ")[0])
+            cells = outcome(loss.mst_bps, loss.optimal, base) if loss.mst_bps else ("nothing", "")
+            table.add_row(loss.node, *cells, (loss.reason or "").split(". ")[0])
         show_table(console, table)
     if len(harmful) > _ROWS:
         say(console, f"{len(harmful) - _ROWS:,} more cost less; --json lists them all.")
@@ -186,6 +191,6 @@ def show_explanation(console: Console, explanation: Explanation) -> None:
         say(console, f"The time limit left {counted(explanation.untried, 'change')} untried.")
 
 
-def _outcome(mst_bps: float, is_proved: bool, base: float) -> tuple[str, str]:
+def outcome(mst_bps: float, is_proved: bool, base: float) -> tuple[str, str]:
     rate = ("" if is_proved else "at least ") + format_rate(mst_bps)
     return rate, "" if math.isinf(mst_bps) or math.isinf(base) else f"{mst_bps / base - 1:+.1%}"

@@ -17,8 +17,6 @@ from anabranch.report.plan_text import show_plan
 from anabranch.runtime.progress import RunStatus
 
 _LINE_SECONDS = 2.0
-# A cause that comes and goes is said again only after it has been gone for this long.
-_REPEAT_SECONDS = 30.0
 _DRAINING = "Stopping: the records under way are being finished. Ctrl-C again aborts."
 
 
@@ -103,7 +101,6 @@ class RunDisplay:
             )
         self._previous: RunStatus | None = None
         self._line_at = 0.0
-        self._quiet_until: dict[str, float] = {}
 
     def close(self) -> None:
         if self._live:
@@ -157,11 +154,8 @@ class RunDisplay:
                 where = f" ({spread(now.nodes)})" if status.plan and now.nodes else ""
                 line = f"{name}: {', '.join(changes)}, now {now.replicas}{where}"
                 say(self._console, f"{status.seconds:6.1f} s  {line}", "cyan")
-            line = f"{name}: {now.held_back}"
-            if now.held_back and status.seconds >= self._quiet_until.get(line, 0):
-                say(self._console, f"{status.seconds:6.1f} s  {line}", "yellow")
-            if now.held_back:
-                self._quiet_until[line] = status.seconds + _REPEAT_SECONDS
+        for note in status.notes_since(previous.seconds):
+            say(self._console, f"{status.seconds:6.1f} s  {note.operator}: {note.cause}", "yellow")
 
 
 def _live_table(status: RunStatus) -> RenderableType:

@@ -1,27 +1,52 @@
 """A finished run, for people and as JSON."""
 
+from collections import Counter
+from collections.abc import Iterator
 from typing import Any
 
 from rich.console import Console
 
 from anabranch.formats.fields import FORMAT
 from anabranch.formats.plan_file import plan_data
-from anabranch.model.errors import counted
+from anabranch.model.errors import counted, spread
+from anabranch.model.history import Decision
 from anabranch.report.console import plain_table, say, show_table
 from anabranch.runtime.progress import RunStatus
 
+RUN_COLUMNS = (
+    "operator",
+    "records in",
+    "records out",
+    "peak replicas",
+    "duplications",
+    "deletions",
+)
 
-def show_run(console: Console, status: RunStatus) -> None:
-    say(
-        console,
-        f"{'Stopped after' if status.stopped else 'Finished in'} {status.seconds:.1f} s.",
-        "bold",
-    )
-    numbers = ("records in", "records out", "peak replicas", "duplications", "deletions")
-    table = plain_table("operator", *numbers, numbers=numbers)
+
+def run_headline(status: RunStatus) -> str:
+    return f"{'Stopped after' if status.stopped else 'Finished in'} {status.seconds:.1f} s."
+
+
+def run_rows(status: RunStatus) -> Iterator[list[str]]:
     for name, op in status.operators.items():
         counts = (op.records_in, op.records_out, op.peak_replicas, op.duplications, op.deletions)
-        table.add_row(name, *(f"{count:,}" for count in counts))
+        yield [name, *(f"{count:,}" for count in counts)]
+
+
+def action(decision: Decision) -> str:
+    targets = spread(Counter(decision.targets))
+    if decision.kind == "move":
+        return f"moved from {decision.node} to {targets}"
+    if decision.kind == "deletion":
+        return f"-1 replica on {decision.node}"
+    return f"+{counted(len(decision.targets), 'replica')} on {targets}"
+
+
+def show_run(console: Console, status: RunStatus) -> None:
+    say(console, run_headline(status), "bold")
+    table = plain_table(*RUN_COLUMNS, numbers=RUN_COLUMNS[1:])
+    for row in run_rows(status):
+        table.add_row(*row)
     show_table(console, table)
     for name, op in status.operators.items():
         if op.moves:

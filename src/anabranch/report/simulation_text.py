@@ -18,19 +18,19 @@ _COLUMNS = 40
 _NOTES_SHOWN = 12
 
 
-def show_simulation(console: Console, result: Simulation) -> None:
-    say(
-        console,
+def simulation_headlines(result: Simulation) -> tuple[str, str]:
+    return (
         f"Simulated {result.seconds:,.0f} s with {result.policy}: {result.records_in:,} records "
         f"in, {result.records_out:,} out, {result.lost:,} lost, {result.duplicated:,} duplicated.",
-        "bold",
-    )
-    say(
-        console,
         f"Delay: median {format_duration(result.median_delay_seconds)}, 99th percentile "
         f"{format_duration(result.p99_delay_seconds)}. Cost: {result.replica_seconds:,.0f} "
         f"replica-seconds and {counted(result.control_messages, 'control message')}.",
     )
+
+
+def show_simulation(console: Console, result: Simulation) -> None:
+    for line, style in zip(simulation_headlines(result), ("bold", None), strict=True):
+        say(console, line, style)
     say(console)
     numbers = ("mean", "peak", "duplications", "deletions")
     table = plain_table("", *numbers, "over time", numbers=numbers)
@@ -76,6 +76,7 @@ def simulation_data(result: Simulation) -> dict[str, Any]:
         "actions": result.actions,
         "operators": {name: asdict(one) for name, one in result.operators.items()},
         "notes": [asdict(note) for note in result.notes],
+        "decisions": [asdict(decision) for decision in result.decisions],
         "timeline": [asdict(moment) for moment in result.timeline],
         "plan": result.plan and plan_data(result.plan),
     }

@@ -11,6 +11,7 @@ from anabranch.runtime.cluster import Cluster
 from anabranch.runtime.connection import SILENCE_SECONDS, Connection
 from anabranch.runtime.control import (
     LAST_EPOCH,
+    Acted,
     Address,
     Begin,
     BeginSnapshot,
@@ -122,6 +123,8 @@ class Attempt:
                 self._progress.note(message)
                 if message.last:
                     self._unfinished.discard(message.replica.id)
+            case Acted():
+                self._progress.note_action(message)
             case Saved() if self._snapshots:
                 self._snapshots.note(message)
             case Committed(replica):

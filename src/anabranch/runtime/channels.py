@@ -1,5 +1,6 @@
 """A replica's connections to its neighbours: one for each direction of each pair."""
 
+from collections import Counter
 from collections.abc import Callable
 
 from anabranch.replica.events import Data
@@ -28,6 +29,7 @@ class Channels:
         self._encoders: dict[str, BatchEncoder] = {}
         self._outgoing: dict[int, Connection] = {}
         self._receivers: dict[Connection, Peer] = {}
+        self.sent = Counter[str]()
         self.senders: dict[Connection, Peer] = {}
 
     def send(self, send: Send) -> None:
@@ -41,6 +43,7 @@ class Channels:
             self._encoders[send.to.operator] = BatchEncoder(self._me.operator)
         for frame in self._encoders[send.to.operator].frames(send.message.records):
             self._hub.send_bytes(connection, frame)
+            self.sent[send.to.node] += len(frame)
 
     def ended(self, connection: Connection, is_neighbour: Callable[[Peer], bool]) -> None:
         """Forget a closed connection. One to a present neighbour must not be quietly reopened."""

@@ -10,6 +10,7 @@ from anabranch.flow.stages import Stage
 from anabranch.model.loads import Placement
 from anabranch.model.network import Network, Node
 from anabranch.model.pipeline import Pipeline
+from anabranch.replica.events import Action
 from anabranch.runtime.credentials import Credentials
 from anabranch.scaling.messages import Message, Peer, Start
 from anabranch.scaling.policy import Scaling
@@ -145,10 +146,18 @@ class Report(Message, frozen=True):
     backlog: int
     notes: dict[str, str]
     """Why operators after it are held back."""
+    busy_seconds: float
+    sent: dict[str, int]
+    """Bytes of records, by the node that they went to."""
     is_copy: bool = False
     retired: bool = False
     """It deleted itself, as opposed to moving or running out of input."""
     last: bool = False
+
+
+class Acted(Message, frozen=True):
+    replica: Peer
+    action: Action
 
 
 class Failed(Message, frozen=True):
@@ -199,6 +208,7 @@ ControlMessage = (
     | Ready
     | Begin
     | Report
+    | Acted
     | Failed
     | Drain
     | Commit

@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from anabranch.model.errors import InputError
+from anabranch.model.errors import missing_extra
 
 if TYPE_CHECKING:
     import ssl
@@ -102,7 +102,7 @@ def _certificate(password: bytes) -> bytes:
         from cryptography.hazmat.primitives import serialization
         from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
     except ImportError:
-        raise InputError('TLS needs a package. Install it: pip install "anabranch[tls]"') from None
+        raise missing_extra("TLS", "tls") from None
     key = Ed25519PrivateKey.generate()
     name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "anabranch")])
     # It lasts as long as the run, and a small device's clock may be far off.

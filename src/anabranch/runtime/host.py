@@ -16,6 +16,7 @@ from anabranch.model.rules import overfull
 from anabranch.runtime import processes, worker
 from anabranch.runtime.connection import Connection
 from anabranch.runtime.control import (
+    Acted,
     Address,
     Begin,
     BeginSnapshot,
@@ -38,6 +39,8 @@ from anabranch.runtime.hub import Hub, open_listener
 from anabranch.runtime.site import Site
 from anabranch.runtime.store import is_current
 from anabranch.scaling.messages import Message, Peer
+
+_MOST_UNSENT_BYTES = 2**20
 
 
 @dataclass
@@ -124,6 +127,8 @@ class Host:
             case Report(replica):
                 self._reports[replica.id] = message
                 self._pass_reports_on(is_urgent=message.last)
+            case Acted() if len(self._supervisor.unsent) < _MOST_UNSENT_BYTES:
+                self._hub.send(self._supervisor, message)
             case Ready() | Saved() | Committed() | Failed():
                 self._pass_reports_on(is_urgent=True)
                 self._hub.send(self._supervisor, message)

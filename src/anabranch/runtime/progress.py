@@ -1,12 +1,16 @@
 """What a run has done so far, put together from its replicas' reports."""
 
+import time
+from bisect import bisect
 from collections import Counter, deque
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from anabranch.flow.stages import Stage
+from anabranch.model.display import Displayed
+from anabranch.model.history import Decision, Moment, Note
 from anabranch.model.plan import Plan
-from anabranch.runtime.control import Report
+from anabranch.runtime.control import Acted, Report
 from anabranch.scaling.messages import Peer
 from anabranch.scaling.seats import Seat
 
@@ -26,6 +30,7 @@ class OperatorStatus:
     rate: float
     """Records in per second, over the last second."""
     backlog: int
+    busy_seconds: float
     nodes: Mapping[str, int]
     """Working replicas by node."""
     peak_replicas: int
@@ -41,7 +46,7 @@ class OperatorStatus:
 
 
 @dataclass(frozen=True)
-class RunStatus:
+class RunStatus(Displayed):
     """A run at one moment; `run` returns the last."""
 
     seconds: float
@@ -49,6 +54,7 @@ class RunStatus:
     stopped: bool
     """The sources were told to stop before their input ended."""
     snapshots: int
+    snapshot_age_seconds: float | None
     crashes: tuple[str, ...]
     """What died, each time that the run recovered. Records replayed then are counted again."""
     waiting: str | None
@@ -56,6 +62,19 @@ class RunStatus:
     uses_stdout: bool = field(repr=False)
     """A sink writes to standard output, so nothing else should."""
     plan: Plan | None = field(repr=False)
+    link_bytes: Mapping[tuple[str, str], int] = field(repr=False)
+    """Of records, from one node to another."""
+    decisions: Sequence[Decision] = field(repr=False)
+    notes: Sequence[Note] = field(repr=False)
+    """Of each, the last 10,000."""
+    timeline: Sequence[Moment] = field(repr=False)
+    """A point for each second, and ever fewer once there would be more than 4,000."""
+
+    def decisions_since(self, seconds: float) -> Sequence[Decision]:
+        return self.decisions[bisect(self.decisions, seconds, key=lambda one: one.time) :]
+
+    def notes_since(self, seconds: float) -> Sequence[Note]:
+        return self.notes[bisect(self.notes, seconds, key=lambda one: one.time) :]
 
 
 class Progress:
@@ -67,7 +86,12 @@ class Progress:
         self._peak: Counter[str] = Counter()
         self._deletions: Counter[str] = Counter()
         self._finished = {step.name: [0] * 4 for stage in stages.values() for step in stage.steps}
+        self._busy_seconds = dict.fromkeys(stages, 0.0)
+        self._link_bytes = Counter[tuple[str, str]]()
         self.snapshots = 0
+        self.snapshot_at: float | None = None
+        self.actions: list[Acted] = []
+        """Whoever takes them clears it."""
         self._history: deque[tuple[float, dict[str, int]]] = deque([(0.0, {})])
 
     @property
@@ -86,7 +110,17 @@ class Progress:
             self._close(working.pop(report.replica.id))
 
     def note_snapshot(self) -> None:
-        self.snapshots += 1
+        self.snapshots, self.snapshot_at = self.snapshots + 1, time.monotonic()
+
+    def note_action(self, action: Acted) -> None:
+        self.actions.append(action)
+
+    @property
+    def link_bytes(self) -> Counter[tuple[str, str]]:
+        total = self._link_bytes.copy()
+        for report in (one for reports in self._working.values() for one in reports.values()):
+            total.update(_by_link(report))
+        return total
 
     def start_over(self, seats: Iterable[Seat]) -> None:
         """All replicas are gone, and these will start."""
@@ -96,6 +130,8 @@ class Progress:
                 self._close(working.popitem()[1])
 
     def _close(self, report: Report) -> None:
+        self._busy_seconds[report.replica.operator] += report.busy_seconds
+        self._link_bytes.update(_by_link(report))
         for step, counts in report.counts.items():
             self._finished[step] = [*map(sum, zip(self._finished[step], counts, strict=True))]
 
@@ -112,6 +148,7 @@ class Progress:
         }
         for name, stage in self._stages.items():
             reports = self._working[name].values()
+            busy_seconds = self._busy_seconds[name] + sum(one.busy_seconds for one in reports)
             for step in (step.name for step in stage.steps):
                 counts = [self._finished[step], *(report.counts[step] for report in reports)]
                 records_in, records_out, errors, late = map(sum, zip(*counts, strict=True))
@@ -122,6 +159,7 @@ class Progress:
                     late,
                     (records_in - earlier.get(step, 0)) / max(seconds - since, 1e-3),
                     sum(report.backlog for report in reports) if step == name else 0,
+                    busy_seconds if step == name else 0.0,
                     dict(Counter(report.replica.node for report in reports)),
                     self._peak[name],
                     self._duplications[name],
@@ -131,3 +169,8 @@ class Progress:
                 )
         self._history.append((seconds, {name: s.records_in for name, s in statuses.items()}))
         return statuses
+
+
+def _by_link(report: Report) -> dict[tuple[str, str], int]:
+    here = report.replica.node
+    return {(here, there): size for there, size in report.sent.items() if there != here}

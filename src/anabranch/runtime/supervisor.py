@@ -8,6 +8,7 @@ from anabranch.flow.stages import writes_to_stdout
 from anabranch.model.errors import NoPlacementError, RunError, listing
 from anabranch.runtime import processes
 from anabranch.runtime.attempt import Attempt, CrashError, Job
+from anabranch.runtime.chronicle import Chronicle
 from anabranch.runtime.control import Deployment
 from anabranch.runtime.deployment import Deployer
 from anabranch.runtime.launching import noting_signals
@@ -26,6 +27,7 @@ class Supervisor:
         self._job, self._deployer = job, deployer
         self._on_status = on_status or (lambda _: None)
         self._progress = Progress(job.stages)
+        self._chronicle = Chronicle(job.stages)
         self._began_at = time.monotonic()
         self._next_status = 0.0
         self._attempt: Attempt | None = None
@@ -102,15 +104,23 @@ class Supervisor:
         if not is_running or now >= self._next_status:
             self._next_status, seconds = now + _STATUS_SECONDS, now - self._began_at
             is_stopping = bool(self._attempt and self._attempt.is_stopping)
+            progress, past = self._progress, self._chronicle
+            operators, actions, progress.actions = progress.operators(seconds), progress.actions, []
+            past.add(seconds, operators, actions, is_last=not is_running)
             self._status = RunStatus(
                 seconds,
-                self._progress.operators(seconds),
+                operators,
                 is_stopping or (is_running and bool(self._signals)),
-                self._progress.snapshots,
+                progress.snapshots,
+                None if progress.snapshot_at is None else now - progress.snapshot_at,
                 tuple(self._crashes),
                 self._waiting,
                 writes_to_stdout(self._job.stages),
                 self._deployer.plan,
+                progress.link_bytes,
+                past.decisions,
+                past.notes,
+                past.timeline,
             )
             self._on_status(self._status)
         return self._status

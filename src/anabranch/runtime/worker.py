@@ -26,6 +26,7 @@ from anabranch.runtime import processes
 from anabranch.runtime.channels import Channels, NeighbourLostError
 from anabranch.runtime.connection import Connection
 from anabranch.runtime.control import (
+    Acted,
     BeginSnapshot,
     Commit,
     Committed,
@@ -95,7 +96,7 @@ class _Worker:
         self._silent_since: float | None = None
         self._retired = self._is_alarmed = False
         self._awaits_commit = labour.ends.has_connectors
-        self._next_tick = self._next_report = 0.0
+        self._next_tick = self._next_report = self._busy_seconds = 0.0
         self._accounted = self._busy_clock()
         self._reported: Report | None = None
         self._spawning = Spawning(hub, me, site.hosts, self._replica.hosts_to_ask)
@@ -173,6 +174,8 @@ class _Worker:
         effects = self._replica.handle(event)
         after = self._replica.phase
         self._retired |= after is Phase.CLOSING and not self._replica.membership.has_heir
+        if after is not before and (action := self._replica.action_since(before)):
+            self._hub.send(self._host, Acted(self._me, action))
         if before is Phase.SPAWNING and after is not before:
             self._spawning.settle(is_wanted=after is Phase.ANNOUNCING)
         if after is not before and (before is Phase.WAITING or before is Phase.DRAINING):
@@ -203,6 +206,7 @@ class _Worker:
         accounted, self._accounted = self._accounted, self._busy_clock()
         if done:
             self._work, self._is_alarmed = None, False
+            self._busy_seconds += self._accounted - accounted
             self._handle(replace(done, now=now, busy_seconds=self._accounted - accounted))
 
     def _busy_clock(self) -> float:
@@ -228,6 +232,8 @@ class _Worker:
             self._labour.execution.counts,
             self._replica.inbox.backlog + self._due,
             dict(self._replica.notes),
+            self._busy_seconds,
+            dict(self._channels.sent),
             self._labour.is_copy,
             self._retired,
             last,

@@ -31,6 +31,7 @@ class Bearings:
         """Of the links that it uses, by which the costliest of a pool leaves first."""
         self.full_link: _Link | None = None
         """One that holds its input back just now."""
+        self._pressed_by = "", ""
         self._terrain, self._membership, self._period = terrain, membership, period_seconds
         self._pool: Mapping[str, int] = {}
         self._acts_for_its_node = False
@@ -72,6 +73,7 @@ class Bearings:
     def hear(self, message: Bottleneck) -> list[Send]:
         link, me = (message.sender, message.receiver), self._membership.me
         if message.is_current and message.sender == me.node:
+            self._pressed_by = link
             self._pressed_until = self._now + (_WINDOW + 1) * self._period
         if not self._remember(link, message.bps):
             return []
@@ -125,6 +127,12 @@ class Bearings:
         self._pressed_until, self._is_undisturbed = 0.0, True
 
     @property
+    def reason(self) -> str:
+        """For its move."""
+        full = "the way from {} to {} was full".format(*self._pressed_by)
+        return "a new plan has it there" if self._is_ordered else full
+
+    @property
     def still_wants_to_move(self) -> bool:
         """Once its heir is ready. Had a neighbour moved meanwhile, they would chase each other."""
         return self._is_ordered or (self._is_undisturbed and not self._has_changed)
@@ -171,7 +179,7 @@ class Bearings:
         full = {sender.node for sender, (_, busy) in carried.items() if busy > _FULL * seconds}
         earlier, self._suspected = self._suspected, {}
         for node in sorted(full - {me.node}):
-            self.full_link = link = node, me.node
+            self.full_link = self._pressed_by = link = node, me.node
             self._pressed_until = self._now + (_WINDOW + 1) * self._period
             bps = self._siting().capacity_from(node, bits[node] / seconds)
             self._suspected[node] = bps

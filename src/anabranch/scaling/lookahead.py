@@ -8,8 +8,18 @@ from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
 
+from anabranch.model.errors import counted
 from anabranch.model.pipeline import Grouping
-from anabranch.scaling.figures import UNLIMITED, Demand, Figures, Gauges, Outlook, Status, differ
+from anabranch.scaling.figures import (
+    UNLIMITED,
+    Demand,
+    Figures,
+    Gauges,
+    Outlook,
+    Pool,
+    Status,
+    differ,
+)
 from anabranch.scaling.forecast import LOOKS_PER_PERIOD, Forecast
 from anabranch.scaling.herald import Herald
 from anabranch.scaling.membership import Membership, Phase
@@ -74,6 +84,8 @@ class Lookahead:
         self._starting = 0
         self._wanted = 0
         self._refused = False
+        self.reason = ""
+        """For its latest action."""
         self._now = self._retry_at = 0.0
         self._spoken = 0.0
         self._spoke_at = self._changed_at = -math.inf
@@ -145,6 +157,8 @@ class Lookahead:
             # While a long queue is worked off here, the source gets no credit and reads nothing.
             demand = replace(demand, rate=max(demand.rate, self._outlook.pool.capacity))
         part = own_part(self._scaling, demand, self._outlook)
+        if part:
+            self.reason = _reason(self._scaling, demand, self._outlook.pool, part)
         self._refused &= part > 0 or self._outlook.pool.starting > 0
         if part < 0 and gauges.is_behind and demand.rate < self._outlook.pool.onward:
             return 0
@@ -216,6 +230,20 @@ class Lookahead:
                 self._changed_at = self._now
             self._spoken, self._spoke_at = demand.rate, self._now
         return sends
+
+
+def _reason(scaling: Scaling, demand: Demand, pool: Pool, part: int) -> str:
+    size, rate = counted(pool.size, "replica"), demand.within(min(pool.onward, pool.hot)).rate
+    if pool.size > pool.most:
+        return f"{size} got no more done than {pool.most}"
+    if not pool.capacity:
+        return "no records came"
+    can = f"{size} can take {pool.capacity:,.0f} records/s"
+    if part > 0 and demand.is_unpaced:
+        return f"more input waits, and {can}"
+    if part > 0 and rate < scaling.grow_at * pool.capacity:
+        return f"a backlog must be worked off, and {can}"
+    return f"{can}, and {rate / pool.capacity:.0%} of that is offered"
 
 
 def _is_news(old: Status | None, new: Status) -> bool:

@@ -63,7 +63,7 @@ class Membership:
         """The copy that it has asked for, or has started, is to take its place."""
         self._upstream = upstream
         self._awaited: set[int] = set()
-        self._copies: tuple[Peer, ...] = ()
+        self.copies: tuple[Peer, ...] = ()
         self._knowing_the_copies: dict[int, Peer] = {}
         self._left_before_start: list[tuple[Peer, int]] = []
 
@@ -123,7 +123,7 @@ class Membership:
             self.is_moving = False
             return []
         self._step("spawned")
-        self._copies = copies
+        self.copies = copies
         self._knowing_the_copies = self.predecessors | self.successors
         return self._ask([Send(peer, Join(copies)) for peer in self._knowing_the_copies.values()])
 
@@ -171,7 +171,7 @@ class Membership:
     def _start_copies(self) -> list[Send]:
         # Not the present views: one that has left them still owes the copies its own Leave.
         neighbours = tuple(peer for _, peer in sorted(self._knowing_the_copies.items()))
-        copies, self._copies, self._knowing_the_copies = self._copies, (), {}
+        copies, self.copies, self._knowing_the_copies = self.copies, (), {}
         share = None
         if self.permits is not None and self.is_moving:
             share, self.permits = self.permits, -1  # The heir has its own place too.

@@ -41,9 +41,11 @@ class Probabilistic:
     def __init__(self, scaling: Scaling, random: Random) -> None:
         self._scaling = scaling
         self._random = random
+        self.reason = ""
 
     def decide(self, load: float) -> int:
         """How many copies to make, or -1 to leave."""
+        self.reason = f"its load was {load:.0%}"
         difference = abs(load / self._scaling.target_load - 1)
         if load >= self._scaling.grow_at:
             copies, chance = divmod(difference, 1)

@@ -11,6 +11,7 @@ from anabranch.formats.placement_file import PlacementSource
 from anabranch.formats.trace_file import TraceSource, load_traces
 from anabranch.model import units
 from anabranch.model.errors import InputError, NoPlacementError, expect_loaded, listing
+from anabranch.model.history import Moment
 from anabranch.model.network import Network
 from anabranch.model.pipeline import MAX_REPLICAS, Pipeline
 from anabranch.model.plan import Plan
@@ -23,7 +24,7 @@ from anabranch.simulation.costs import needs_of, require_sizes
 from anabranch.simulation.experiment import Experiment
 from anabranch.simulation.links import has_limits
 from anabranch.simulation.recorder import MAX_SECONDS
-from anabranch.simulation.result import Moment, Simulation
+from anabranch.simulation.result import Simulation
 
 _MAX_PEAK = 1e9
 _MAX_WORK_SECONDS = 5e7

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 
 from anabranch.model.errors import NoPlacementError, counted
+from anabranch.model.history import Moment
 from anabranch.model.network import Node
 from anabranch.model.pipeline import MAX_REPLICAS, Pipeline
 from anabranch.model.plan import Plan
@@ -12,7 +13,7 @@ from anabranch.simulation.cast import Casting, batch_seconds_for, size_range, st
 from anabranch.simulation.central import Controller, Rule
 from anabranch.simulation.links import Links
 from anabranch.simulation.recorder import Recorder
-from anabranch.simulation.result import Moment, Simulation
+from anabranch.simulation.result import Simulation
 from anabranch.simulation.world import World
 
 _ONLY_NODE = "local"

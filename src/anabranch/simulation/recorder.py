@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 
 from anabranch.model.errors import RunError
+from anabranch.model.history import Moment, Note
 from anabranch.model.loads import Placement, replica_counts
 from anabranch.model.pipeline import Pipeline
 from anabranch.model.plan import Plan
@@ -12,7 +13,7 @@ from anabranch.model.trace import Trace
 from anabranch.scaling.membership import Phase
 from anabranch.scaling.policy import Scaling
 from anabranch.simulation.costs import needs_of
-from anabranch.simulation.result import Moment, Note, OperatorSummary, Simulation
+from anabranch.simulation.result import OperatorSummary, Simulation
 from anabranch.simulation.world import World
 
 MAX_SECONDS = 200_000
@@ -75,6 +76,7 @@ class Recorder:
             batch_seconds,
             operators,
             self._notes,
+            tally.decisions,
             self._timeline,
             plan,
         )

@@ -3,34 +3,9 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from anabranch.model.display import Displayed
+from anabranch.model.history import Decision, Moment, Note
 from anabranch.model.plan import Plan
-
-
-@dataclass(frozen=True, slots=True)
-class Moment:
-    """A point of the timeline. Rates are means over the second before it."""
-
-    time: float
-    replicas: Mapping[str, int]
-    """Those that work, which leaves out those that are still starting."""
-    backlog: int
-    """Records that have been offered to a source or emitted, and wait to be processed."""
-    load: Mapping[str, float]
-    """For each operator, how many replicas of speed 1 the offered input would keep busy."""
-    offered: float
-    """Records per second, to all sources."""
-    throughput: float
-    """Records per second, into all sinks."""
-    control_messages: int
-
-
-@dataclass(frozen=True)
-class Note:
-    """From this time on, something held an operator back."""
-
-    time: float
-    operator: str
-    cause: str
 
 
 @dataclass(frozen=True)
@@ -43,7 +18,7 @@ class OperatorSummary:
 
 
 @dataclass(frozen=True)
-class Simulation:
+class Simulation(Displayed):
     """A finished simulation. docs/simulation.md defines each figure."""
 
     policy: str
@@ -62,6 +37,7 @@ class Simulation:
     batch_seconds: float
     operators: Mapping[str, OperatorSummary]
     notes: Sequence[Note]
+    decisions: Sequence[Decision] = field(repr=False)
     timeline: Sequence[Moment] = field(repr=False)
     plan: Plan | None = field(repr=False)
 

@@ -11,6 +11,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from anabranch.model.history import Decision
 from anabranch.model.keyed import Keyed
 from anabranch.model.network import Node
 from anabranch.model.pipeline import Operator
@@ -49,6 +50,7 @@ class Tally:
     duplications: Counter[str] = field(default_factory=Counter)
     deletions: Counter[str] = field(default_factory=Counter)
     moves: Counter[str] = field(default_factory=Counter)
+    decisions: list[Decision] = field(default_factory=list)
     delays: list[tuple[float, int]] = field(default_factory=list)
     """Seconds from offer to sink, each with its number of records."""
 
@@ -230,6 +232,8 @@ class World:
 
     def _note_phase(self, actor: Actor, before: Phase) -> None:
         phase = actor.replica.phase
+        if action := actor.replica.action_since(before):
+            self.tally.decisions.append(action.by(actor.peer, self.now))
         if before is Phase.WAITING:
             # Replicas share no clock, so each decides at its own moment of the period.
             self._tick_later(actor, self._random.random() * actor.replica.tick_seconds)

@@ -7,14 +7,14 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from anabranch.model.errors import InputError, RunError
+from anabranch.model.errors import InputError, RunError, missing_extra
 from anabranch.runtime.on_ray.machines import Machine
 
 try:
     import ray
     from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 except ImportError:
-    raise InputError('this needs Ray. Install it: pip install "anabranch[ray]"') from None
+    raise missing_extra("a run or probe on Ray", "ray") from None
 
 _KNOCK_SECONDS = 5.0
 

@@ -14,6 +14,7 @@ from anabranch.formats.arguments import argument, rate_of, seconds_of
 from anabranch.formats.pipeline_file import load_pipeline
 from anabranch.formats.placement_file import PlacementSource
 from anabranch.formats.text import PathLike
+from anabranch.model.display import Displayed
 from anabranch.model.errors import InputError, RunError, expect_loaded, suggest
 from anabranch.model.loads import resources_between
 from anabranch.model.network import Network
@@ -33,7 +34,7 @@ Background = Mapping[tuple[str, str], float | str]
 
 
 @dataclass(frozen=True)
-class Measurement:
+class Measurement(Displayed):
     """What `testbed` returns. Rates are in bits per second, in the units of the network file."""
 
     predicted_mst_bps: float

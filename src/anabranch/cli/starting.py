@@ -1,0 +1,33 @@
+"""`anabranch init`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from anabranch.cli.options import AsJson, json_text
+
+
+def init(
+    folder: Annotated[Path, typer.Argument(metavar="[FOLDER]", help="Made if need be.")] = Path(),
+    as_json: AsJson = False,
+) -> None:
+    """Write a starter project: a flow, its test, its input and a network.
+
+    Example: anabranch init my-pipeline
+    """
+    import shlex
+
+    from anabranch.formats.fields import FORMAT
+    from anabranch.formats.starter import write_starter
+
+    names = write_starter(folder)
+    if as_json:
+        print(json_text({"format": FORMAT, "files": names}), end="")
+        return
+    print(f"Wrote {', '.join(names)}. Try:\n")
+    if folder != Path():
+        print(f"  cd {shlex.quote(str(folder))}")
+    print("  anabranch run flow.py")
+    print("  anabranch profile flow.py -o pipeline.yaml")
+    print("  anabranch plan pipeline.yaml network.yaml --report plan.html")

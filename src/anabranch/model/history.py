@@ -1,0 +1,49 @@
+"""What happened in a run or a simulation, and when."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+ActionKind = Literal["duplication", "deletion", "move"]
+
+
+@dataclass(frozen=True, slots=True)
+class Moment:
+    """A point of the timeline. Rates are means over the second before it."""
+
+    time: float
+    replicas: Mapping[str, int]
+    """Those that work, which leaves out those that are still starting."""
+    backlog: int
+    """Records that have been offered to a source or emitted, and wait to be processed."""
+    load: Mapping[str, float]
+    """For each operator, the replicas that the offered input needs; in a run, that were busy."""
+    offered: float
+    """Records per second, to all sources."""
+    throughput: float
+    """Records per second, into all sinks."""
+    control_messages: int = 0
+    """Only a simulation counts them."""
+
+
+@dataclass(frozen=True)
+class Note:
+    """From this time on, something held an operator back."""
+
+    time: float
+    operator: str
+    cause: str
+
+
+@dataclass(frozen=True, slots=True)
+class Decision:
+    """One replica's scaling action."""
+
+    time: float
+    operator: str
+    kind: ActionKind
+    node: str
+    """Where the replica was."""
+    targets: tuple[str, ...]
+    """The node of each copy."""
+    reason: str

@@ -1,0 +1,84 @@
+"""A run's figures for Prometheus."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+
+from prometheus_client import CollectorRegistry, start_http_server
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from anabranch.model.errors import InputError
+from anabranch.runtime.hub import LOOPBACK
+from anabranch.runtime.progress import RunStatus
+
+_BY_OPERATOR = (
+    (CounterMetricFamily, "records_in", "records_in", "Records taken."),
+    (CounterMetricFamily, "records_out", "records_out", "Records emitted."),
+    (CounterMetricFamily, "errors", "errors", "Records that a step failed on and went past."),
+    (CounterMetricFamily, "late_records", "late", "Records that came after their windows closed."),
+    (CounterMetricFamily, "busy_seconds", "busy_seconds", "Time that its replicas have worked."),
+    (GaugeMetricFamily, "records_per_second", "rate", "Records taken over the last second."),
+    (GaugeMetricFamily, "backlog_records", "backlog", "Records that wait for it."),
+)
+
+
+@contextlib.contextmanager
+def serving_metrics(where: str) -> Iterator[Callable[[RunStatus], None]]:
+    """Yields an `on_status` callback. `where` is `[HOST:]PORT`."""
+    host, _, port = where.rpartition(":")
+    if not (port.isascii() and port.isdecimal() and 0 < int(port) < 65_536):
+        raise InputError(f"--metrics: {where!r} has no port. Write 9100, or 0.0.0.0:9100.")
+    collector, registry = _Latest(), CollectorRegistry()
+    registry.register(collector)
+    try:
+        server, _ = start_http_server(int(port), host.strip("[]") or LOOPBACK, registry)
+    except (OSError, UnicodeError) as error:
+        cause = getattr(error, "strerror", error)
+        raise InputError(f"--metrics: cannot listen on {where}: {cause}.") from None
+    try:
+        yield collector.note
+    finally:
+        server.shutdown()
+        server.server_close()
+
+
+class _Latest(Collector):
+    def __init__(self) -> None:
+        self._status: RunStatus | None = None
+
+    def note(self, status: RunStatus) -> None:
+        self._status = status
+
+    def collect(self) -> Iterator[Metric]:
+        if not (status := self._status):
+            return
+        for kind, name, attribute, about in _BY_OPERATOR:
+            family = kind(f"anabranch_{name}", about, labels=["operator"])
+            for operator, figures in status.operators.items():
+                family.add_metric([operator], getattr(figures, attribute))
+            yield family
+        replicas = GaugeMetricFamily(
+            "anabranch_replicas", "Working replicas.", labels=["operator", "node"]
+        )
+        actions = CounterMetricFamily(
+            "anabranch_scaling_actions",
+            "Replicas made, deleted and moved.",
+            labels=["operator", "kind"],
+        )
+        for operator, figures in status.operators.items():
+            for node, count in figures.nodes.items():
+                replicas.add_metric([operator, node], count)
+            for action in ("duplication", "deletion", "move"):
+                actions.add_metric([operator, action], getattr(figures, f"{action}s"))
+        sent = CounterMetricFamily(
+            "anabranch_link_bytes", "Bytes of records between two nodes.", labels=["from", "to"]
+        )
+        for link, size in status.link_bytes.items():
+            sent.add_metric(link, size)
+        yield from (replicas, actions, sent)
+        yield CounterMetricFamily("anabranch_snapshots", "Complete snapshots.", status.snapshots)
+        yield CounterMetricFamily("anabranch_crashes", "Recoveries.", len(status.crashes))
+        if (age := status.snapshot_age_seconds) is not None:
+            yield GaugeMetricFamily(
+                "anabranch_snapshot_age_seconds", "Since the last snapshot.", age
+            )

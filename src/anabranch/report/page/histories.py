@@ -1,0 +1,156 @@
+"""The sections about runs, simulations and measurements."""
+
+import itertools
+from collections.abc import Sequence
+
+from anabranch.model.errors import InputError
+from anabranch.model.history import Decision, Moment, Note
+from anabranch.model.units import format_rate
+from anabranch.report.measurement_text import verdict
+from anabranch.report.page.markup import BLUE, GREY, ORANGE, RED, Spec, chart, label, table, tag
+from anabranch.report.run_text import RUN_COLUMNS, action, run_headline, run_rows
+from anabranch.report.simulation_text import simulation_headlines
+from anabranch.runtime.progress import RunStatus
+from anabranch.runtime.testbed.api import Measurement
+from anabranch.simulation.result import Simulation
+
+_MOST_POINTS, _MOST_MARKERS, _MOST_ROWS = 4_000, 3_000, 20_000
+_COLOURS = ("#2166ac", "#e08214", "#1b7837", "#762a83", "#b2182b", "#35978f", "#8c510a", "#c51b7d")
+_SYMBOLS = {"duplication": "triangle-up", "deletion": "triangle-down", "move": "diamond"}
+_PANELS = ("records/s", "load, in replicas", "replicas", "backlog")
+
+
+def sections(result: object) -> list[str]:
+    if isinstance(result, Simulation):
+        return _simulation(result)
+    if isinstance(result, RunStatus):
+        return _run(result)
+    if isinstance(result, Measurement):
+        return _measurement(result)
+    raise InputError(f"to_html cannot show {result!r:.60}. Give it a result, such as a Plan.")
+
+
+def _simulation(result: Simulation) -> list[str]:
+    first, second = simulation_headlines(result)
+    history = _history(result.timeline, result.decisions, result.notes)
+    return [tag("h1", first), tag("p", second), *history]
+
+
+def _run(status: RunStatus) -> list[str]:
+    crashes = [tag("p", f"It recovered after {crash}.") for crash in status.crashes]
+    totals = table(RUN_COLUMNS, run_rows(status), numbers=range(1, len(RUN_COLUMNS)))
+    history = _history(status.timeline, status.decisions, status.notes)
+    return [tag("h1", run_headline(status)), *crashes, totals, *history]
+
+
+def _history(
+    timeline: Sequence[Moment], decisions: Sequence[Decision], notes: Sequence[Note]
+) -> list[str]:
+    rows = [(one.time, one.operator, action(one), one.reason) for one in decisions]
+    rows += [(one.time, one.operator, "held back", one.cause) for one in notes]
+    rows.sort(key=lambda row: row[0])
+    cells = [(f"{time:,.1f} s", *rest) for time, *rest in rows[-_MOST_ROWS:]]
+    sections = [tag("h2", "Over time"), _panels(timeline, decisions)] if timeline else []
+    sections.append(tag("h2", "Scaling actions"))
+    if len(rows) > len(cells):
+        sections.append(tag("p", f"These are the last {len(cells):,} of {len(rows):,}."))
+    columns = "time", "operator", "action", "reason"
+    return [*sections, table(columns, cells, numbers=[0]) if rows else tag("p", "There was none.")]
+
+
+def _panels(timeline: Sequence[Moment], decisions: Sequence[Decision]) -> str:
+    # Of each stretch the moment with the most backlog, so that no peak is lost.
+    step = -(-len(timeline) // _MOST_POINTS)
+    stretches = (timeline[start : start + step] for start in range(0, len(timeline), step))
+    moments = [max(stretch, key=lambda moment: moment.backlog) for stretch in stretches]
+    times = [round(moment.time, 2) for moment in moments]
+
+    def line(panel: int, name: str, values: Sequence[float], colour: str, **more: object) -> Spec:
+        return {
+            "x": times,
+            "y": [round(value, 2) for value in values],
+            "yaxis": f"y{panel}",
+            "mode": "lines" if len(times) > 1 else "markers",
+            "name": label(name, most=30),
+            "legendgroup": f"{panel in (2, 3)} {name}",
+            "line": {"color": colour, "shape": "hv" if panel == 3 else "linear"},
+            **more,
+        }
+
+    data = [
+        line(1, "offered", [m.offered for m in moments], GREY),
+        line(1, "into the sinks", [m.throughput for m in moments], "#1c2430"),
+        line(4, "backlog", [m.backlog for m in moments], RED, fill="tozeroy", showlegend=False),
+    ]
+    for name, colour in zip(moments[0].replicas, itertools.cycle(_COLOURS)):
+        data.append(line(2, name, [m.load[name] for m in moments], colour))
+        data.append(line(3, name, [m.replicas[name] for m in moments], colour, showlegend=False))
+        own = [one for one in decisions[-_MOST_MARKERS:] if one.operator == name]
+        data.append(_markers(name, own, moments, colour))
+    layout: Spec = {
+        "xaxis": {"anchor": "y4", "title": {"text": "seconds"}, "automargin": True},
+        "legend": {"orientation": "h", "y": 1, "yanchor": "bottom", "tracegroupgap": 0},
+    }
+    for index, title in enumerate(_PANELS):
+        layout[f"yaxis{index + 1 if index else ''}"] = {
+            "domain": [(3 - index) / 4, (3.86 - index) / 4],
+            "title": {"text": title},
+            "rangemode": "tozero",
+            "automargin": True,
+        }
+    return chart("Load, throughput, replicas and backlog over time", data, layout, 720)
+
+
+def _markers(
+    name: str, decisions: Sequence[Decision], moments: Sequence[Moment], colour: str
+) -> Spec:
+    sizes, index = [], 0
+    for decision in decisions:
+        while index + 1 < len(moments) and moments[index].time < decision.time:
+            index += 1
+        sizes.append(moments[index].replicas[name])
+    return {
+        "x": [decision.time for decision in decisions],
+        "y": sizes,
+        "yaxis": "y3",
+        "mode": "markers",
+        "marker": {"symbol": [_SYMBOLS[one.kind] for one in decisions], "size": 9, "color": colour},
+        "hovertext": [label(f"{name}: {action(one)}", one.reason) for one in decisions],
+        "hoverinfo": "text",
+        "legendgroup": f"True {name}",
+        "showlegend": False,
+    }
+
+
+def _measurement(result: Measurement) -> list[str]:
+    trials = sorted(result.trials, key=lambda trial: trial.offered_bps)
+    top, predicted = 1.1 * trials[-1].offered_bps / 1e6, result.predicted_mst_bps / 1e6
+
+    def guide(name: str, x: Sequence[float], colour: str) -> Spec:
+        return {
+            "x": x,
+            "y": [0, top],
+            "mode": "lines",
+            "name": name,
+            "line": {"color": colour, "dash": "dot"},
+        }
+
+    data = [guide("all of it", [0, top], GREY), guide("predicted MST", [predicted] * 2, ORANGE)]
+    for name, colour, is_flat in (("backlog flat", BLUE, True), ("backlog grows", RED, False)):
+        own = [trial for trial in trials if trial.is_flat == is_flat]
+        x, y = [t.offered_bps / 1e6 for t in own], [t.sustained_bps / 1e6 for t in own]
+        marker = {"color": colour, "size": 9}
+        data.append({"x": x, "y": y, "mode": "markers", "name": name, "marker": marker})
+    layout = {
+        f"{axis}axis": {"title": {"text": f"{title} (Mbit/s)"}, "automargin": True}
+        for axis, title in (("x", "input offered"), ("y", "input sustained"))
+    }
+    rows = [
+        (*map(format_rate, (t.offered_bps, t.sustained_bps, t.output_bps)), f"{t.busy:.0%}")
+        for t in trials
+    ]
+    return [
+        tag("h1", verdict(result)),
+        chart("The trials", data, layout, 380),
+        table(("offered", "sustained", "into the sinks", "cores busy"), rows, numbers=range(4)),
+    ]

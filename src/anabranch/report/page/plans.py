@@ -1,0 +1,132 @@
+"""The sections about plans."""
+
+import math
+from collections.abc import Mapping
+
+from anabranch.model.errors import counted, spread
+from anabranch.model.explanation import Explanation
+from anabranch.model.loads import replica_counts
+from anabranch.model.plan import Plan
+from anabranch.model.rates import rates_of, source_shares
+from anabranch.model.units import format_duration, format_rate
+from anabranch.report.page.markup import BLUE, GREY, bars, chart, label, table, tag
+from anabranch.report.page.network_map import network_map, shade
+from anabranch.report.plan_text import headline, outcome, standing
+
+_MOST_BARS = 12
+_WITHOUT_A_LIMIT_BPS = 1e6
+
+
+def plan_sections(plan: Plan) -> list[str]:
+    has_rate = plan.rate_bps or 0 < plan.mst_bps < math.inf
+    bps = (plan.rate_bps or plan.mst_bps) if has_rate else _WITHOUT_A_LIMIT_BPS
+    lines = [*standing(plan), f"All figures below are at {format_rate(bps)} of input."]
+    return [
+        tag("h1", headline(plan)),
+        tag("p", " ".join(lines)),
+        *network_map(plan, bps),
+        *_fullest(plan, bps),
+        *_pipeline(plan, bps),
+    ]
+
+
+def _fullest(plan: Plan, bps: float) -> list[str]:
+    rows = []
+    for load in [load for load in plan.evaluation.loads if load.capacity][:_MOST_BARS]:
+        full = load.utilisation(bps)
+        of = "" if load.kind == "replica" else f" of {format_rate(load.capacity)}"
+        rows.append((load.describe().removeprefix("the "), full, f"{full:.0%}{of}", shade(full)))
+    title = "What fills first"
+    return [tag("h2", title), bars(title, rows, {"tickformat": ".0%"})] if rows else []
+
+
+def _pipeline(plan: Plan, bps: float) -> list[str]:
+    sizes, operators = replica_counts(plan.placement), plan.pipeline.operators
+    streams = rates_of(plan.pipeline, sizes).streams
+    taken = dict.fromkeys(operators, 0.0) | source_shares(plan.pipeline)
+    for stream in streams:
+        taken[stream.reader] += stream.bits
+    index, widest = {name: n for n, name in enumerate(operators)}, max(taken.values())
+    is_short = len(operators) <= 12
+    sankey = {
+        "type": "sankey",
+        "node": {
+            "label": [
+                label(name, *[format_rate(taken[name] * bps)] * is_short, most=24) for name in index
+            ],
+            "color": BLUE,
+            "thickness": 12,
+            "pad": 24,
+            "hoverinfo": "skip",
+        },
+        "link": {
+            "source": [index[stream.sender] for stream in streams],
+            "target": [index[stream.reader] for stream in streams],
+            # A trickle must still show.
+            "value": [max(stream.bits, widest / 100) for stream in streams],
+            "customdata": [
+                label(f"{s.sender} -> {s.reader}", f"{format_rate(s.bits * bps)}, {s.grouping}")
+                for s in streams
+            ],
+            "hovertemplate": "%{customdata}<extra></extra>",
+            "color": "#d5e3f2",
+        },
+    }
+    rows = [
+        (name, format_rate(taken[name] * bps), f"{sizes[name]:,}", spread(plan.placement[name]))
+        for name in operators
+    ]
+    return [
+        tag("h2", "The pipeline"),
+        *([chart("The pipeline", [sankey], {}, 240)] if streams else []),
+        table(("operator", "takes", "replicas", "nodes"), rows, numbers=(1, 2)),
+    ]
+
+
+def comparison_sections(plans: Mapping[str, Plan]) -> list[str]:
+    finite = [plan.mst_bps for plan in plans.values() if plan.mst_bps < math.inf]
+    best, top = max(plan.mst_bps for plan in plans.values()), 1.2 * max(finite, default=1e6)
+    lengths = [
+        (
+            name,
+            min(p.mst_bps, top) / 1e6,
+            format_rate(p.mst_bps),
+            BLUE if p.mst_bps == best else GREY,
+        )
+        for name, p in plans.items()
+    ]
+    rows = [
+        (
+            name,
+            f"{p.nodes_used:,}",
+            format_rate(p.traffic_bps),
+            format_duration(p.solve_seconds),
+            p.bottleneck.describe() if p.bottleneck else "nothing",
+        )
+        for name, p in plans.items()
+    ]
+    title = "The strategies side by side"
+    return [
+        tag("h2", title),
+        bars(title, lengths, {"title": {"text": "input sustained (Mbit/s)"}}),
+        table(("strategy", "nodes", "between nodes", "time", "limit"), rows, numbers=(1, 2, 3)),
+    ]
+
+
+def explanation_sections(explanation: Explanation) -> list[str]:
+    base, sections = explanation.mst_bps, [tag("h2", "The upgrades that help")]
+    upgrades = [(u.description, *outcome(u.mst_bps, u.optimal, base)) for u in explanation.upgrades]
+    if upgrades:
+        sections.append(table(("upgrade", "sustains", "change"), upgrades, numbers=(1, 2)))
+    else:
+        sections.append(tag("p", "No single upgrade was found that raises the rate."))
+    losses = [
+        (loss.node, *outcome(loss.mst_bps, loss.optimal, base), loss.reason or "")
+        for loss in explanation.node_losses
+    ]
+    if losses:
+        columns = "without", "sustains", "change", ""
+        sections += [tag("h2", "If a node is lost"), table(columns, losses, numbers=(1, 2))]
+    if untried := explanation.untried:
+        sections.append(tag("p", f"The time limit left {counted(untried, 'change')} untried."))
+    return sections

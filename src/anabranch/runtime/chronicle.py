@@ -1,0 +1,70 @@
+"""A run's past, in bounded memory."""
+
+import math
+from collections.abc import Iterable, Mapping
+
+from anabranch.flow.stages import Stage
+from anabranch.model.history import Decision, Moment, Note
+from anabranch.runtime.control import Acted
+from anabranch.runtime.progress import OperatorStatus
+
+_MOST_KEPT, _MOST_MOMENTS = 10_000, 4_000
+# A cause that comes and goes is noted again only after it has been gone for this long.
+_REPEAT_SECONDS = 30.0
+
+
+class Chronicle:
+    def __init__(self, stages: Mapping[str, Stage]) -> None:
+        self.decisions: tuple[Decision, ...] = ()
+        self.notes: tuple[Note, ...] = ()
+        self.timeline: tuple[Moment, ...] = ()
+        self._stages = stages
+        self._noted_at: dict[tuple[str, str], float] = {}
+        self._gap = 1.0
+        self._before: tuple[float, Mapping[str, OperatorStatus]] | None = None
+
+    def add(
+        self,
+        seconds: float,
+        operators: Mapping[str, OperatorStatus],
+        actions: Iterable[Acted],
+        is_last: bool,
+    ) -> None:
+        if new := tuple(one.action.by(one.replica, seconds) for one in actions):
+            self.decisions = (self.decisions + new)[-_MOST_KEPT:]
+        for name, operator in operators.items():
+            if cause := operator.held_back:
+                if seconds - self._noted_at.get((name, cause), -math.inf) > _REPEAT_SECONDS:
+                    self.notes = (*self.notes[-_MOST_KEPT:], Note(seconds, name, cause))
+                self._noted_at[name, cause] = seconds
+        if not self._before:
+            self._before = seconds, operators
+        # At the end all replicas have left, which is of interest only if there is nothing else.
+        elif seconds >= self._before[0] + self._gap or (is_last and not self.timeline):
+            self.timeline += (self._moment(seconds, operators, *self._before),)
+            self._before = seconds, operators
+            if len(self.timeline) > _MOST_MOMENTS:
+                self.timeline, self._gap = self.timeline[::2], 2 * self._gap
+
+    def _moment(
+        self,
+        seconds: float,
+        now: Mapping[str, OperatorStatus],
+        earlier: float,
+        then: Mapping[str, OperatorStatus],
+    ) -> Moment:
+        stages, span = self._stages, seconds - earlier
+        sources = [name for name, stage in stages.items() if not stage.inlets]
+        sinks = [s.name for stage in stages.values() for s in stage.connectors if s.kind == "sink"]
+        offered = sum(
+            now[n].records_in + now[n].backlog - then[n].records_in - then[n].backlog
+            for n in sources
+        )
+        return Moment(
+            seconds,
+            {name: now[name].replicas for name in stages},
+            sum(now[name].backlog for name in stages),
+            {name: (now[name].busy_seconds - then[name].busy_seconds) / span for name in stages},
+            max(0, offered) / span,
+            sum(now[name].records_in - then[name].records_in for name in sinks) / span,
+        )

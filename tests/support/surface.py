@@ -1,0 +1,189 @@
+"""docs/reference.md, as the code has it. `python tests/support/surface.py` prints it."""
+
+import dataclasses
+import inspect
+import json
+import re
+import tempfile
+from pathlib import Path
+
+import typer
+from typer.testing import CliRunner
+
+import anabranch
+from anabranch import connectors
+from anabranch.cli import app
+from anabranch.flow.options import Options
+from anabranch.model.explanation import NodeLoss, Upgrade
+from anabranch.model.history import Decision, Moment, Note
+from anabranch.model.loads import Load
+from anabranch.model.measures import Move
+from anabranch.report.measurement_text import measurement_data
+from anabranch.report.run_text import run_data
+from anabranch.runtime.progress import OperatorStatus
+from anabranch.runtime.testbed.bench import Trial
+from anabranch.simulation.result import OperatorSummary
+
+ROOT = Path(__file__).parents[2]
+COMMANDS = typer.main.get_command(app).commands
+PARTS = (
+    Load,
+    Move,
+    Upgrade,
+    NodeLoss,
+    OperatorSummary,
+    OperatorStatus,
+    Moment,
+    Decision,
+    Note,
+    Trial,
+)
+INNER = {"evaluation", "uses_stdout", "is_limited", "per_input", "streams", "capacity"}
+OPAQUE = (anabranch.Pipeline, anabranch.Network)
+BY_NAME = ("placement", "source_bps", "operators", "plans", "replicas", "load")
+INTRODUCTION = """\
+# Reference
+
+What is listed here is public, and keeps working in every later release. Anything else may change. The
+other pages say what it all means. Files, JSON output and state folders carry `format: 1`, and every
+later release opens them. A test holds this page to the code.
+"""
+
+
+def code(names):
+    return ", ".join(f"`{name}`" for name in names)
+
+
+def call(name, function):
+    signature = inspect.signature(function)
+    parameters = [
+        one.replace(annotation=one.empty)
+        for one in signature.parameters.values()
+        if one.name != "self"
+    ]
+    text = str(signature.replace(parameters=parameters, return_annotation=signature.empty))
+    return f"`{name}{re.sub(r'<.*?>+', '...', text)}`"
+
+
+def members(kind):
+    fields = (
+        [field.name for field in dataclasses.fields(kind)]
+        if dataclasses.is_dataclass(kind)
+        else getattr(kind, "_fields", [])
+    )
+    own = {
+        name: value
+        for name, value in vars(kind).items()
+        if not name.startswith("_") and name not in fields
+    }
+    values = [*fields, *(name for name, value in own.items() if isinstance(value, property))]
+    hidden = INNER - {"uses_stdout"} if issubclass(kind, connectors.Sink) else INNER
+    shown = [f"`{name}`" for name in values if name not in hidden and not name.startswith("_")]
+    methods = [call(name, value) for name, value in own.items() if inspect.isfunction(value)]
+    return ", ".join(
+        shown + methods * (not dataclasses.is_dataclass(kind) or kind is anabranch.Stream)
+    )
+
+
+def python_rows(module):
+    ports = (connectors.Source, connectors.Sink)
+    for name in module.__all__:
+        value = getattr(module, name)
+        if inspect.isfunction(value) or (
+            inspect.isclass(value) and issubclass(value, ports) and value not in ports
+        ):
+            yield f"- {call(name, value)}"
+        elif inspect.isclass(value):
+            inside = "" if value in OPAQUE or issubclass(value, Exception) else members(value)
+            title = call(name, value) if value is anabranch.Flow else f"`{name}`"
+            yield f"- {title}{': ' * bool(inside)}{inside}"
+
+
+def key_paths(data, prefix=""):
+    for item in data if isinstance(data, list) else ():
+        yield from key_paths(item, prefix)
+    for key, value in data.items() if isinstance(data, dict) else ():
+        yield prefix + key
+        if key in BY_NAME:
+            value = [one for one in value.values() if key == "operators"]
+        if key not in ("plan", "data"):
+            yield from key_paths(value, f"{prefix}{key}.")
+
+
+def json_keys():
+    def printed(*args):
+        result = CliRunner().invoke(app, [*map(str, args), "--json"], catch_exceptions=False)
+        return json.loads(result.stdout)
+
+    example = (ROOT / "examples").joinpath
+    both, running = [example("wordcount.yaml"), example("edge.yaml")], example("running.yaml")
+    planned = [
+        printed("plan", *both, *more)
+        for more in (["--explain", "--current", running], ["--rate", "20 Mbit/s"])
+    ]
+    plan = anabranch.plan(anabranch.load_pipeline(both[0]), anabranch.load_network(both[1]))
+    flow = anabranch.Flow("one")
+    flow.source("read", connectors.Items([1])).sink("write", connectors.Callback(id))
+    with tempfile.TemporaryDirectory() as folder:
+        started = printed("init", folder)
+    found = {
+        "init": started,
+        "plan": planned,
+        "check": {
+            "resources": printed("check", *both, running, "--rate", "20 Mbit/s")["resources"]
+        },
+        "compare": printed("compare", *both, "--strategy", "optimal"),
+        "simulate": printed("simulate", example("sensors.yaml"), "--load", example("day.csv")),
+        "run": run_data(anabranch.run(flow)),
+        "testbed": measurement_data(anabranch.Measurement(1, 1, 1, (Trial(1, 1, 1, 1),), plan)),
+        "convert": printed("convert", example("storm-wordcount.yaml")),
+    }
+    return {name: dict.fromkeys(key_paths(data)) for name, data in found.items()}
+
+
+def file_keys(schema):
+    for value in (
+        schema.values() if isinstance(schema, dict) else schema if isinstance(schema, list) else ()
+    ):
+        yield from file_keys(value)
+    if isinstance(schema, dict):
+        yield from schema.get("properties", ())
+
+
+def page():
+    lines = [
+        INTRODUCTION,
+        "## Commands\n",
+        "Exit status is 0 when done, 1 when the work failed or no placement exists, and 2 for bad input.\n",
+    ]
+    lines += [
+        "| command | options |",
+        "|---|---|",
+        f"| | {code(['--version', '--install-completion', '--show-completion'])} |",
+    ]
+    for name, command in COMMANDS.items():
+        arguments = [one.metavar for one in command.params if one.param_type_name == "argument"]
+        flags = [
+            flag for one in command.params for flag in sorted(one.opts) if flag.startswith("-")
+        ]
+        lines.append(f"| `{' '.join([name, *arguments])}` | {code(flags)} |")
+    lines += ["\n## `anabranch`\n", *python_rows(anabranch)]
+    lines += [
+        f"\nA step's `**options` are {code(Options.__annotations__)}.",
+        "\nResults hold these, which have no public name:\n",
+    ]
+    lines += [f"- {kind.__name__}: {members(kind)}" for kind in PARTS]
+    lines += ["\n## `anabranch.connectors`\n", *python_rows(connectors), "\n## File keys\n"]
+    for name in ("pipeline", "network"):
+        schema = json.loads((ROOT / f"src/anabranch/schemas/{name}.json").read_text())
+        lines.append(f"- {name}: {code(sorted(set(file_keys(schema))))}")
+    lines += [
+        "\n## JSON keys\n",
+        "A plan file is what `plan` prints, and `check` adds to that. `profile` and `probe` print a pipeline and\na network, and `export` prints Storm's settings. [Watching](watching.md) lists metrics and events.\n",
+    ]
+    lines += [f"- `{name}`: {code(sorted(keys))}" for name, keys in json_keys().items()]
+    return "\n".join(lines) + "\n"
+
+
+if __name__ == "__main__":
+    print(page(), end="")
