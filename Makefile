@@ -59,6 +59,7 @@ $(VENV)/installed: pyproject.toml setup.py constraints.txt $(KERNEL)
 	@echo "Installing into $(VENV) and compiling the search kernel..."
 	@test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
 	@$(INSTALL) -e .
+	@$(BIN)/python -m compileall -q src
 	@touch $@
 
 $(VENV)/installed-%: $(VENV)/installed

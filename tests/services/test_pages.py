@@ -82,7 +82,7 @@ def test_a_large_plan_stays_readable(opened, folder, size, shape):
     )
     page = opened(charts=3)
     network = page.get_by_label("The network")
-    assert network.locator(".js-line").count() <= 60 + 5
+    assert network.locator(".js-line").count() <= 40 + 5
     boxes = network.locator(".textpoint text").evaluate_all(
         "all => all.map(one => one.getBoundingClientRect().toJSON())"
     )

@@ -34,7 +34,8 @@ def run_rows(status: RunStatus) -> Iterator[list[str]]:
 
 
 def action(decision: Decision) -> str:
-    targets = spread(Counter(decision.targets))
+    nodes = Counter(decision.targets)
+    targets = spread(nodes) if len(nodes) > 1 else "".join(nodes)
     if decision.kind == "move":
         return f"moved from {decision.node} to {targets}"
     if decision.kind == "deletion":

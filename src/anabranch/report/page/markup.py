@@ -21,7 +21,8 @@ p { margin: .3em 0 } .rows { max-height: 26em; overflow: auto; margin: .6em 0 }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums }
 th, td { text-align: left; padding: .25em 1.4em .25em 0; border-bottom: 1px solid #e3e7ec;
          vertical-align: top; min-width: 4em }
-th { color: #5b6675; font-weight: 500; position: sticky; top: 0; background: #fff }
+th { color: #5b6675; font-weight: 500; white-space: nowrap;
+     position: sticky; top: 0; background: #fff }
 .number { text-align: right; white-space: nowrap }
 """
 _DRAW = """

@@ -13,7 +13,7 @@ from anabranch.model.rates import rates_of
 from anabranch.model.units import format_rate
 from anabranch.report.page.markup import GREY, RED, Spec, chart, label, tag
 
-_RING_NODES, _MOST_LINKS, _MOST_LISTED = 16, 60, 3
+_RING_NODES, _MOST_LINKS, _MOST_LISTED = 16, 40, 3
 _SHADES = ("#c6dbef", "#6baed6", "#fdd049", "#f16913", RED)
 _EDGES = (0.25, 0.5, 0.75, 0.95)
 
@@ -36,6 +36,10 @@ def network_map(plan: Plan, bps: float) -> list[str]:
     places = _places(plan, names, held, drawn)
     is_ring = len(names) <= _RING_NODES
     data = [_arrow(places, link, *links[link], is_ring) for link in reversed(drawn)]
+    if plan.bottleneck and plan.bottleneck.names in drawn:
+        data[-1 - drawn.index((plan.bottleneck.names[0], plan.bottleneck.names[1]))]["line"][
+            "width"
+        ] = 6
     data += [_nodes(plan, bps, places, held, drawn, is_ring), *_key()]
     hidden = {"visible": False}
     layout = {
@@ -124,7 +128,14 @@ def _arrow(places: Mapping[str, Point], link: Link, full: float, bps: float, is_
             "color": colour,
             "width": 1 + (3 if is_ring else 1) * min(full, 1),
         },
-        "marker": {"symbol": "arrow", "angleref": "previous", "size": [0, 13, 0], "color": colour},
+        "marker": {
+            "symbol": "arrow",
+            "angleref": "previous",
+            "size": [0, 14, 0],
+            "color": colour,
+            "opacity": 1,
+            "line": {"width": 0},
+        },
         "hovertext": ["", label(" -> ".join(link), f"{format_rate(bps)}, {share}"), ""],
         "hoverinfo": ["skip", "text", "skip"],
         "showlegend": False,
