@@ -17,7 +17,7 @@ test: $(VENV)/installed-test
 test-services: $(VENV)/installed-test $(VENV)/installed-ray
 	tests/services/install.sh $(VENV)/services
 	tests/services/install-flink.sh $(VENV)/services
-	SERVICES=$(VENV)/services $(BIN)/python -m pytest tests/services
+	SERVICES=$(VENV)/services $(BIN)/python -m pytest -n 2 --dist loadfile tests/services
 
 lint: $(VENV)/installed-lint
 	$(BIN)/ruff check .

@@ -54,13 +54,18 @@ def scenarios():
         yield "diamond", Scenario(Rig(DIAMOND, records=0), actions)
 
 
+def _explored(titled):
+    title, scenario = titled
+    return f"{title}, {scenario.rig.records} records, {' '.join(scenario.actions)}", explore(
+        scenario
+    )
+
+
 def exhaust():
     titled = list(scenarios())
     sound, total = True, 0
     with multiprocessing.Pool(maxtasksperchild=1) as pool:
-        results = pool.imap(explore, [scenario for _, scenario in titled])
-        for (title, scenario), result in zip(titled, results, strict=True):
-            about = f"{title}, {scenario.rig.records} records, {' '.join(scenario.actions)}"
+        for about, result in pool.imap_unordered(_explored, titled):
             print(f"{about}:{chr(10) if result.violation else ' '}{result}", flush=True)
             sound, total = sound and not result.violation, total + result.states
     print(f"{len(titled)} scenarios, {total:,} states")

@@ -96,7 +96,7 @@ def test_compare_on_a_known_case(family):
 
 def test_without_or_tools_cp_says_how_to_get_it(monkeypatch):
     monkeypatch.setitem(sys.modules, "ortools.sat.python", None)
-    with pytest.raises(InputError, match="pip install ortools"):
+    with pytest.raises(InputError, match=r"pip install .anabranch.cp.."):
         plan(CHAIN, NETWORK, strategy="cp")
     with pytest.warns(UserWarning, match="cp is left out"):
         assert "cp" not in compare(CHAIN, NETWORK)
