@@ -11,5 +11,5 @@ links:
   - {between: [plant-2, plant-router], bandwidth: 1 Gbit/s}
   - {between: [depot-1, depot-router], bandwidth: 1 Gbit/s}
   - {between: [plant-router, depot-router], bandwidth: 30 Mbit/s, latency: 5 ms}
-  - {between: [plant-router, centre], bandwidth: 20 Mbit/s, latency: 25 ms}
+  - {between: [plant-router, centre], bandwidth: 25 Mbit/s, latency: 25 ms}
   - {between: [depot-router, centre], bandwidth: 100 Mbit/s, latency: 20 ms}

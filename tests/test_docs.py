@@ -36,6 +36,8 @@ def without_times(text):
 def test_commands_print_what_is_shown(block):
     commands = re.findall(r"^\$ anabranch (.*)\n((?:(?!\$ ).*\n)*)", block, re.MULTILINE)
     assert commands
+    if "flow.py" in block and "anabranch init" not in block:  # The tutorial goes on in its project.
+        anabranch("init")
     for command, shown in commands:
         result = anabranch(*shlex.split(command))
         assert result.returncode == 0, result.stderr

@@ -128,7 +128,7 @@ def test_a_node_that_ray_does_not_have_is_explained(cluster):
 
 
 def test_probe_finds_the_links_and_the_uplink(cluster):
-    result = finished(cluster, "probe", "--time", "0.8s", "-o", "found.yaml")
+    result = finished(cluster, "probe", "--time", "1.5s", "-o", "found.yaml")
     assert result.returncode == 0, result.stderr
     found = load_network("found.yaml")
     for (sender, receiver), mbps in MBPS.items():

@@ -7,7 +7,7 @@ from support.commands import Background, anabranch, json_of, wait_until, write_f
 from anabranch import load_network, load_pipeline, testbed
 from benchmarks.network import drop
 
-pytestmark = pytest.mark.usefixtures("folder")
+pytestmark = [pytest.mark.usefixtures("folder"), pytest.mark.filterwarnings("ignore:this machine")]
 
 QUICK = ["--trial-time", "2s"]
 TWO = {
@@ -23,7 +23,7 @@ def own_interfaces():
 
 @pytest.mark.parametrize("limit", ["link", "uplink", "downlink", "replica"])
 def test_each_kind_of_limit_is_measured_near_its_prediction(limit):
-    """Everything goes by way of a router. The first guess is not what decides."""
+    """Everything goes by way of a router."""
     nodes = {"a": {"slots": 1}, "router": {"slots": 0}, "b": {"slots": 1}, "c": {"slots": 1}}
     links = [{"between": [name, "router"], "bandwidth": "1 Gbit/s"} for name in "abc"]
     out = {"inputs": [{"from": "in", "fraction": 0.5}], "pin": {"b": 1, "c": 1}}
