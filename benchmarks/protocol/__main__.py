@@ -36,7 +36,7 @@ def scenarios():
     for actions in one_each("abc"):
         yield "chain of 5", Scenario(Rig(chain(*"abc"), records=1), actions)
     for actions in action_sets("K", 2):
-        yield "keyed", Scenario(Rig(chain("K"), records=2, is_timed=True), actions)
+        yield "keyed", Scenario(Rig(chain("K"), records=1, is_timed=True), actions)
     for actions in one_each("aK", "KL", "Kb"):
         yield "keyed chain", Scenario(Rig(chain(*(one[1] for one in actions)), records=1), actions)
     for actions in one_each("a", "K"):

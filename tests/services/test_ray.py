@@ -3,7 +3,6 @@ import os
 import shutil
 import signal
 import tempfile
-import time
 from pathlib import Path
 
 import pytest
@@ -177,16 +176,28 @@ def test_an_aborted_run_leaves_no_actor(cluster):
         wait_until(lambda: not ours(cluster), seconds=20)
 
 
+def test_a_link_that_is_cut_under_load_is_planned_around(cluster):
+    with summing_on_three_nodes(cluster) as run:
+        feed(0, 100)
+        wait_until(lambda: has_summed(run, 100))
+        cluster.cut("b", "c", True)
+        feed(100, 200)
+        wait_until(lambda: "cannot reach each other" in run.stderr, seconds=30)
+        wait_until(lambda: has_summed(run, 200))
+        cluster.cut("b", "c", False)
+        os.kill(child_of(run.process.pid), signal.SIGTERM)
+        assert run.process.wait() == 0, run.stderr
+    assert read_numbers() == sums_to(200)
+
+
 @pytest.mark.timeout(240)
 def test_a_cut_off_node_is_replaced_and_a_killed_pinned_one_is_waited_for(cluster):
     with summing_on_three_nodes(cluster) as run:
         feed(0, 100)
         wait_until(lambda: has_summed(run, 100))
         cluster.plug("b", "down")
-        cut_at = time.monotonic()
         feed(100, 200)
-        wait_until(lambda: "Going back" in run.stderr)
-        assert time.monotonic() - cut_at < 30
+        wait_until(lambda: "Going back" in run.stderr, seconds=30)
         wait_until(lambda: has_summed(run, 200))
         assert "The flow runs on the other nodes" in run.stderr
         cluster.plug("b", "up")

@@ -80,9 +80,19 @@ class RayNodes:
         process.wait()
 
     def plug(self, name, state):
-        command = ["ip", "link", "set", f"v{self.names.index(name)}", state]
+        self._ip(None, "link", "set", f"v{self.names.index(name)}", state)
+
+    def cut(self, one, other, is_cut):
+        """Their packets for each other go to an address that nobody has."""
+        for here, there in ((one, other), (other, one)):
+            mac = f"02:00:00:00:{'ff' if is_cut else '00'}:{self.names.index(there):02x}"
+            self._ip(
+                here, "neighbour", "replace", self.links.address(there), "lladdr", mac, "dev", "eth"
+            )
+
+    def _ip(self, node, *words):
         path = {"PATH": f"{os.environ['PATH']}:/usr/sbin"}
-        subprocess.run([*self.links.inside(None), *command], check=True, env=path)
+        subprocess.run([*self.links.inside(node), "ip", *words], check=True, env=path)
 
     def anabranch(self):
         """The command, on the head and in the working folder."""
