@@ -1,7 +1,7 @@
 """A source that paces another by a load trace."""
 
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -10,6 +10,9 @@ from anabranch.formats.text import PathLike
 from anabranch.formats.trace_file import load_trace
 from anabranch.model.errors import InputError
 from anabranch.model.trace import Trace
+
+_Position = tuple[Any, list[Any], list[Hashable], int, float]
+"""The source's own, the records read ahead, their partitions, the count emitted, and seconds."""
 
 
 class Paced(Source):
@@ -50,8 +53,9 @@ class PacedReader(Reader):
         self._inner, self._trace, self._context, self._clock = inner, trace, context, clock
         self._started_at: float | None = None
         # A run that resumes goes on from the moment of the trace at which it stopped.
-        saved: tuple[Any, list[Any], int, float] = context.saved or (None, [], 0, 0.0)
-        _, self._ahead, self._emitted, self._earlier_seconds = saved
+        saved: _Position = context.saved or (None, [], [], 0, 0.0)
+        _, self._ahead, self._parts_ahead, self._emitted, self._earlier_seconds = saved
+        self._parts_read: list[Hashable] = []
         self._stopped = self._is_inner_over = False
 
     @property
@@ -72,12 +76,20 @@ class PacedReader(Reader):
                 self._stopped = True
                 return None
             self._ahead += more or ()
+            if more and (parts := self._inner.partitions()):
+                self._parts_ahead += parts[0]
+        self._parts_read, self._parts_ahead = self._parts_ahead[:due], self._parts_ahead[due:]
         records, self._ahead = self._ahead[:due], self._ahead[due:]
         self._emitted += len(records)
         return records
 
-    def position(self) -> Any:
-        return self._inner.position(), list(self._ahead), self._emitted, self._elapsed()
+    def partitions(self) -> tuple[Sequence[Hashable], Collection[Hashable]] | None:
+        parts = self._inner.partitions()
+        return parts and (self._parts_read, {*parts[1], *self._parts_ahead})
+
+    def position(self) -> _Position:
+        ahead, parts = list(self._ahead), list(self._parts_ahead)
+        return self._inner.position(), ahead, parts, self._emitted, self._elapsed()
 
     def commit(self, position: Any) -> None:
         self._inner.commit(position[0])
