@@ -111,7 +111,8 @@ class _KafkaReader(Reader):
             raise self._mismatch(f"it was reading {gone.pop()!r}")
         self._refresh_at = 0.0
         self._assign(is_first=True)
-        self._ends = (saved["ends"] or dict(self._assigned)) if source._until_end else None
+        # A partition that has been added since the job began ends where it does now.
+        self._ends = self._assigned | (saved["ends"] or {}) if source._until_end else None
 
     @property
     def backlog(self) -> int:
