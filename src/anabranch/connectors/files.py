@@ -10,7 +10,7 @@ from anabranch.connectors.file_reader import FileReader
 from anabranch.connectors.file_writers import GrowingFileWriter, WholeFileWriter
 from anabranch.connectors.line_formats import CsvFormat, JsonFormat, LineFormat
 from anabranch.connectors.line_stream import LineStream
-from anabranch.flow.ports import Context, Reader, Sink, Source, Writer
+from anabranch.flow.ports import Context, Reader, Sink, Source, Writer, for_each_replica
 from anabranch.formats.output import discard_abandoned_draft, is_stdout, is_stream
 from anabranch.formats.text import PathLike
 from anabranch.model.errors import InputError
@@ -147,10 +147,7 @@ class Csv(_LineFiles):
 
 def _own_path(pattern: str, context: Context) -> tuple[str, list[int]]:
     """This replica's path, and the indices of all the replicas that have the same one."""
-    paths = [
-        pattern.replace("{index}", str(index)).replace("{node}", node)
-        for index, node in enumerate(context.nodes)
-    ]
+    paths = for_each_replica(pattern, context)
     own = paths[context.index]
     return own, [index for index, path in enumerate(paths) if path == own]
 

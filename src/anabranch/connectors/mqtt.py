@@ -1,6 +1,7 @@
 """MQTT at QoS 1, through paho-mqtt."""
 
 import contextlib
+import re
 import threading
 import time
 import uuid
@@ -11,13 +12,14 @@ from urllib.parse import unquote, urlsplit
 
 from anabranch.connectors.messages import Codec, Message, client_library, topics_of
 from anabranch.connectors.spool import Spool
-from anabranch.flow.ports import Context, Reader, Sink, Source, Writer
+from anabranch.flow.ports import Context, Reader, Sink, Source, Writer, for_each_replica
 from anabranch.model.errors import InputError, RunError
 
 _ANSWER_SECONDS = 15.0
 _MOST_UNCONFIRMED = 1_000
 _MOST_SPOOLED = 10_000
 _PORTS = {"mqtt": 1883, "mqtts": 8883}
+_SHARED = re.compile(r"^\$share/[^/]+/")
 
 
 class Mqtt(Source, Sink):
@@ -137,12 +139,9 @@ class _MqttReader(Reader):
         self, source: Mqtt, context: Context, client_id: str | None, is_sample: bool = False
     ) -> None:
         self._source, self._context = source, context
-        topics = source._topics
-        if context.replicas > 1 and not all("{" in t or t.startswith("$share/") for t in topics):
-            raise InputError(
-                f"{source!r}: every replica would get every message. Put {{node}} or {{index}} in "
-                "the topic, or share it as $share/GROUP/TOPIC."
-            )
+        topics = _own_topics(source, context)
+        if is_sample:  # As a member of a group, it would take messages from the others.
+            topics = [_SHARED.sub("", topic) for topic in topics]
         self._is_temporary = not client_id and not context.folder
         self._spool = None
         if context.folder:
@@ -153,10 +152,7 @@ class _MqttReader(Reader):
         self._connection = 0
         self._client = source._new_client(self._id, clean=is_sample)
         self._client.on_message, self._client.on_disconnect = self._on_message, self._on_disconnect
-        own = [
-            t.replace("{node}", context.node).replace("{index}", str(context.index)) for t in topics
-        ]
-        source._connect(self._client, own)
+        source._connect(self._client, topics)
 
     def read(self, limit: int) -> list[Any] | None:
         spool = self._spool
@@ -228,6 +224,19 @@ class _MqttWriter(Writer):
         with self._confirmed:
             self._unconfirmed -= 1
             self._confirmed.notify()
+
+
+def _own_topics(source: Mqtt, context: Context) -> list[str]:
+    own = []
+    for pattern in source._topics:
+        topics = for_each_replica(pattern, context)
+        if len(set(topics)) < len(topics) and not _SHARED.match(pattern):
+            raise InputError(
+                f"{source!r}: several replicas would get every message. Put {{index}} in the "
+                "topic, or {node} with one replica on each node; or share it as $share/GROUP/TOPIC."
+            )
+        own.append(topics[context.index])
+    return own
 
 
 def _new_id() -> str:

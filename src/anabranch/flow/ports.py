@@ -34,6 +34,14 @@ class Context:
         return len(self.nodes)
 
 
+def for_each_replica(pattern: str, context: Context) -> list[str]:
+    """A path or topic with `{index}` and `{node}` filled in, by the replica's index."""
+    return [
+        pattern.replace("{index}", str(index)).replace("{node}", node)
+        for index, node in enumerate(context.nodes)
+    ]
+
+
 class Reader(ABC):
     """One replica's open end of a `Source`."""
 
