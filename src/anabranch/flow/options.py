@@ -139,21 +139,22 @@ def _tolerates(kind: Kind, field: Field) -> bool:
 def _check_timed(
     kind: Kind, fuse: bool, feeds: tuple[Feed, ...], field: Field, known: Mapping[str, Step]
 ) -> None:
-    head = known[feeds[0].step] if fuse else None
-    while head and head.fuse:
-        head = known[head.feeds[0].step]
+    head = _head_of(known[feeds[0].step], known) if fuse else None
     if kind != "source" and not (head and head.kind == "source" and kind != "sink"):
         raise field.error(
             "event time is read where the input's order is still known. Give it to the source, "
             "or to a step that runs inside the source with fuse=True."
         )
-    source = head.name if head else None
     for other in known.values():
-        start = other
-        while start.fuse:
-            start = known[start.feeds[0].step]
-        if other.event_time and start.name == source:
+        if other.event_time and _head_of(other, known) is head:
             raise field.error(f"{other.name!r} gives this source its event time already.")
+
+
+def _head_of(step: Step, known: Mapping[str, Step]) -> Step:
+    """The first step of the operator that it runs in."""
+    while step.fuse:
+        step = known[step.feeds[0].step]
+    return step
 
 
 def _check_fusable(feeds: tuple[Feed, ...], fields: dict[str, Field]) -> None:

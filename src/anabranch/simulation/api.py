@@ -18,7 +18,7 @@ from anabranch.model.plan import Plan
 from anabranch.model.rates import source_shares
 from anabranch.model.trace import Trace
 from anabranch.scaling.policy import POLICIES, Scaling
-from anabranch.simulation.cast import can_scale, size_range, starting_sizes
+from anabranch.simulation.cast import can_scale, least_sizes, peak_needs, size_range, starting_sizes
 from anabranch.simulation.central import CENTRAL_POLICIES, rule_named
 from anabranch.simulation.costs import needs_of, require_sizes
 from anabranch.simulation.experiment import Experiment
@@ -102,11 +102,10 @@ def _refuse_the_endless(pipeline: Pipeline, traces: Mapping[str, Trace]) -> None
             "Compress it, as with --duration 10min."
         )
     most = {name: size_range(operator)[1] for name, operator in pipeline.operators.items()}
-    least = {name: size_range(operator)[0] for name, operator in pipeline.operators.items()}
     totals = {name: trace.records_by(seconds) for name, trace in traces.items()}
-    peaks = {name: trace.peak for name, trace in traces.items()}
-    work, mend = needs_of(pipeline, totals, least), "Lower the load, as with --peak 5000."
-    for name, need in needs_of(pipeline, peaks, least).items():
+    work = needs_of(pipeline, totals, least_sizes(pipeline))
+    mend = "Lower the load, as with --peak 5000."
+    for name, need in peak_needs(pipeline, traces).items():
         if need.records > _MAX_PEAK:
             raise InputError(f"{name!r} would get over {_MAX_PEAK:,.0f} records/s. {mend}")
         if (taken := work[name].replicas / most[name]) > MAX_SECONDS:

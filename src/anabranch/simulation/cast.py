@@ -43,6 +43,10 @@ def size_range(operator: Operator) -> tuple[int, int]:
     return least, most
 
 
+def least_sizes(pipeline: Pipeline) -> dict[str, int]:
+    return {name: size_range(operator)[0] for name, operator in pipeline.operators.items()}
+
+
 def can_scale(pipeline: Pipeline, name: str) -> bool:
     operator = pipeline.operators[name]
     least, most = size_range(operator)
@@ -52,15 +56,15 @@ def can_scale(pipeline: Pipeline, name: str) -> bool:
 
 
 def peak_needs(pipeline: Pipeline, traces: Mapping[str, Trace]) -> dict[str, Need]:
-    least = {name: size_range(operator)[0] for name, operator in pipeline.operators.items()}
-    return needs_of(pipeline, {name: trace.peak for name, trace in traces.items()}, least)
+    peaks = {name: trace.peak for name, trace in traces.items()}
+    return needs_of(pipeline, peaks, least_sizes(pipeline))
 
 
 def starting_sizes(
     pipeline: Pipeline, traces: Mapping[str, Trace], target_load: float
 ) -> dict[str, int]:
     """What the first rate needs; or the highest, for an operator that cannot change its size."""
-    least = {name: size_range(operator)[0] for name, operator in pipeline.operators.items()}
+    least = least_sizes(pipeline)
     first = needs_of(pipeline, {name: trace.rates[0] for name, trace in traces.items()}, least)
     peak = peak_needs(pipeline, traces)
     sizes = {}

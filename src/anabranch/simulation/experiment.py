@@ -9,7 +9,7 @@ from anabranch.model.pipeline import MAX_REPLICAS, Pipeline
 from anabranch.model.plan import Plan
 from anabranch.model.trace import Trace
 from anabranch.scaling.policy import Scaling
-from anabranch.simulation.cast import Casting, batch_seconds_for, size_range, starting_sizes
+from anabranch.simulation.cast import Casting, batch_seconds_for, least_sizes, starting_sizes
 from anabranch.simulation.central import Controller, Rule
 from anabranch.simulation.links import Links
 from anabranch.simulation.recorder import Recorder
@@ -65,7 +65,7 @@ def _within(slots: int | None, sizes: dict[str, int], pipeline: Pipeline) -> dic
     """Where slots are short, every operator gets the same part of what it needs above its least."""
     if slots is None or sum(sizes.values()) <= slots:
         return sizes
-    least = {name: size_range(operator)[0] for name, operator in pipeline.operators.items()}
+    least = least_sizes(pipeline)
     needed = sum(least.values())
     if slots < needed:
         raise NoPlacementError(

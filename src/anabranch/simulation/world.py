@@ -193,10 +193,7 @@ class World:
         if actor.part.is_sink:
             self.tally.records_out += records
             self.tally.delays.append((max(done.now, self._paused_until) - born, records))
-        if done.busy_seconds:
-            heappush(self._agenda, (done.now, next(self._order), actor, done))
-        else:
-            self._post(now, actor, done)
+        self._post(done.now, actor, done)
 
     def _await_input(self, actor: Actor, limit: int) -> None:
         """Read once `limit` records are due, or after a batch's time with what there is."""
