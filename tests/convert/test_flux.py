@@ -9,7 +9,7 @@ pytestmark = pytest.mark.usefixtures("folder")
 
 def test_components_become_operators_and_guesses_are_marked():
     result = converted(FLUX, pin={"read": "gateway"})
-    assert (result.kind, result.formats, result.data["name"]) == (
+    assert (result.kind, result.read_as, result.data["name"]) == (
         "pipeline",
         ["Storm Flux"],
         "words",

@@ -17,7 +17,9 @@ from support.commands import (
     write_numbers,
 )
 
-from anabranch import InputError
+from anabranch import Flow, InputError, connectors, profile
+from anabranch.flow.figures import pipeline_of
+from anabranch.flow.stages import stages_of
 from anabranch.runtime.on_ray.machines import Machine, called, check_matches, named
 
 pytestmark = pytest.mark.usefixtures("folder")
@@ -70,8 +72,9 @@ def test_two_full_nodes_swap_their_replicas_under_a_new_plan_and_bad_ones_change
         wait_until(lambda: has_written(500))
         Path("plan.json").write_text("{ half")
         wait_until(lambda: "the flow stays where it is: plan.json" in run.stderr)
-        save_plan("a", "c", read="b")
-        wait_until(lambda: "'read' cannot leave a" in run.stderr)
+        for times in (1, 2):
+            save_plan("a", "c", read="b")
+            wait_until(lambda: run.stderr.count("'read' cannot leave a") == times)  # noqa: B023
         save_plan("c", "b")
         fed = 500
         while run.stderr.count("1 replica moved") < 2:
@@ -118,6 +121,18 @@ def test_replicas_that_wake_after_others_took_over_write_nothing():
         assert run.process.wait() == 1
     assert "another run has taken the state folder over" in run.stderr
     assert read_numbers() == sums_to(100)
+
+
+def test_a_fused_steps_stated_selectivity_is_not_counted_on_top_of_the_measured_one():
+    flow = Flow("fused")
+    numbers = flow.source("read", connectors.Items(range(10**6, 10**6 + 2000))).map("keep", int)
+    numbers.filter("tenth", lambda n: n % 10 == 0, fuse=True, selectivity=0.1).sink(
+        "write", connectors.Callback(id)
+    )
+    for figures in (None, profile(flow)):
+        assert pipeline_of("fused", stages_of(flow), figures).operators[
+            "keep"
+        ].selectivity == pytest.approx(0.1, rel=0.3)
 
 
 def machine(address, host, label=None, is_alive=True):

@@ -124,10 +124,17 @@ def test_a_node_that_ray_does_not_have_is_explained(cluster):
     assert result.returncode == 2
     assert "address of attic" in result.stderr
     assert "label b" in result.stderr
+    flow = write_flow(
+        "flow.source('read', connectors.Items([1])).sink('write', connectors.Lines('out.txt'))"
+    )
+    result = finished(
+        cluster, "run", flow, "--network", *write_json(net={"nodes": {"b": {"slots": 2}}})
+    )
+    assert (result.returncode, "'write' uses files" in result.stderr) == (2, True)
 
 
 def test_probe_finds_the_links_and_the_uplink(cluster):
-    result = finished(cluster, "probe", "--time", "1.5s", "-o", "found.yaml")
+    result = finished(cluster, "probe", "--time-limit", "1.5s", "-o", "found.yaml")
     assert result.returncode == 0, result.stderr
     found = load_network("found.yaml")
     for (sender, receiver), mbps in MBPS.items():

@@ -42,7 +42,7 @@ def test_each_kind_of_limit_is_measured_near_its_prediction(limit):
     )
     assert (result.predicted_mst_bps, result.plan.bottleneck.kind) == (200e6, limit)
     assert result.measured_mst_bps == pytest.approx(190e6, rel=0.15)
-    assert not result.trials[0].is_flat
+    assert not result.trials[0].flat
     assert result.trials[0].output_bps == pytest.approx(95e6, rel=0.2)
 
 

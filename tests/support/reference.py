@@ -93,7 +93,7 @@ class Reference:
     def _resources(self, sender, receiver):
         route = self.route(sender, receiver)
         if route is None:
-            yield "no route", 0
+            yield "no_route", 0
         for here, there in route or []:
             yield ("link", here, there), self.links.get((here, there), self.default)
             yield ("uplink", here), number(self.nodes[here].get("uplink", "unlimited"))

@@ -14,6 +14,7 @@ import anabranch
 from anabranch import connectors
 from anabranch.cli import app
 from anabranch.flow.options import Options
+from anabranch.formats.plan_file import NAME_KEYS
 from anabranch.model.explanation import NodeLoss, Upgrade
 from anabranch.model.history import Decision, Moment, Note
 from anabranch.model.loads import Load
@@ -38,7 +39,7 @@ PARTS = (
     Note,
     Trial,
 )
-INNER = {"evaluation", "uses_stdout", "is_limited", "per_input", "streams", "capacity"}
+INNER = {"evaluation", "uses_stdout", "per_input", "streams", "capacity"}
 OPAQUE = (anabranch.Pipeline, anabranch.Network)
 BY_NAME = ("placement", "source_bps", "operators", "plans", "replicas", "load")
 INTRODUCTION = """\
@@ -138,6 +139,10 @@ def json_keys():
         "testbed": measurement_data(anabranch.Measurement(1, 1, 1, (Trial(1, 1, 1, 1),), plan)),
         "convert": printed("convert", example("storm-wordcount.yaml")),
     }
+    # Which names a resource or an upgrade has depends on its kind.
+    names = dict.fromkeys(key for keys in NAME_KEYS.values() for key in keys)
+    planned.append({"bottleneck": names, "upgrades": names})
+    found["check"]["resources"].append(names)
     return {name: dict.fromkeys(key_paths(data)) for name, data in found.items()}
 
 

@@ -88,13 +88,13 @@ def convert(
     for warning in result.warnings:
         print(f"warning: {warning}", file=sys.stderr)
     if as_json:
-        keys = ("kind", "formats", "data", "assumed", "warnings")
+        keys = ("kind", "read_as", "data", "assumed", "warnings")
         print(json_text({"format": FORMAT} | {key: getattr(result, key) for key in keys}), end="")
     elif output:
         part = "operator" if result.kind == "pipeline" else "node"
         print(
             f"Wrote {output}: a {result.kind} of {counted(len(result.data[part + 's']), part)} "
-            f"from {listing(result.formats)}, with {counted(len(result.assumed), 'assumed value')}."
+            f"from {listing(result.read_as)}, with {counted(len(result.assumed), 'assumed value')}."
         )
     else:
         sys.stdout.buffer.write(result.text.encode())  # A file is UTF-8, whatever the terminal is.

@@ -24,7 +24,7 @@ from anabranch.model.units import parse_duration, parse_rate, parse_size
 def probe(
     ray: Annotated[str, typer.Option(metavar="ADDRESS", help="The Ray cluster, or 'auto'.")],
     output: Output = None,
-    time: Annotated[str, typer.Option("--time", metavar="TIME", help="Per measurement.")] = "2s",
+    time_limit: Annotated[str, typer.Option(metavar="TIME", help="Per measurement.")] = "2s",
     max_bytes: Annotated[str, typer.Option(metavar="SIZE", help="Per measurement.")] = "50 MB",
     as_json: AsJson = False,
 ) -> None:
@@ -35,7 +35,7 @@ def probe(
     from anabranch.report.console import progress_bar
     from anabranch.runtime.on_ray.probe import probe_data
 
-    seconds = quantity("--time", time, parse_duration)
+    seconds = quantity("--time-limit", time_limit, parse_duration)
     most = int(quantity("--max-bytes", max_bytes, parse_size) / 8)
 
     def measured() -> dict[str, object]:
@@ -79,6 +79,9 @@ def testbed(
     from anabranch.report.measurement_text import measurement_data, show_measurement, show_trial
     from anabranch.runtime.testbed import api
 
+    noise: dict[tuple[str, str], float] = {}
+    for pair, bps in map(_background, background or ()):
+        noise[pair] = noise.get(pair, 0.0) + bps
     with reporting(report, [pipeline, network, plan]) as save_report:
         result = api.testbed(
             pipeline if pipeline.suffix == ".py" else load_pipeline(pipeline),
@@ -87,7 +90,7 @@ def testbed(
             plan=plan,
             args=args or (),
             scale=scale,
-            background=dict(map(_background, background or ())),
+            background=noise,
             shape_acks=shape_acks,
             rates=[quantity("--rate", text, parse_rate) for text in rate or ()],
             trial_time=quantity("--trial-time", trial_time, parse_duration),

@@ -61,7 +61,7 @@ def save_and_print(
         with contextlib.redirect_stdout(sys.stderr):
             data = measure()
         text = yaml.safe_dump(data, sort_keys=False, allow_unicode=True, default_flow_style=None)
-        save(json_text(data) if output and output.suffix == ".json" else text)
+        save(json_text(data) if output and output.suffix.lower() == ".json" else text)
     print(json_text(data) if as_json else text, end="")
 
 

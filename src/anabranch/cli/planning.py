@@ -91,9 +91,7 @@ def plan(
                 others = api.compare(*model, strategies=quick, time_limit=brief)
                 upgrades = explanation or api.explain(*model, max_latency=latency, time_limit=brief)
                 own = (
-                    {}
-                    if strategy == "optimal" and (rate or result.is_limited)
-                    else {strategy: result}
+                    {} if strategy == "optimal" and (rate or result.limited) else {strategy: result}
                 )
                 save_report(result, others | own, upgrades)
         except KeyboardInterrupt as interrupt:

@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import time
+import zlib
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -187,9 +188,10 @@ class _KafkaReader(Reader):
             raise InputError(f"{source!r}: there is no topic {missing[0]!r}. Create it first.")
         new = [
             (topic, number)
-            for turn, topic in enumerate(sorted(source._topics))
+            for topic in source._topics
             for number in (known[topic].partitions if topic in known else ())
-            if (turn + number) % context.replicas == context.index
+            # By its own name alone, so that adding a topic takes no partition from its offsets.
+            if (zlib.crc32(topic.encode()) + number) % context.replicas == context.index
             and (topic, number) not in self._assigned
         ]
         wants_latest = source._config.get("auto.offset.reset") in ("latest", "largest", "end")

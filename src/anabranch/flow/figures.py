@@ -26,12 +26,20 @@ def pipeline_of(name: str, stages: Mapping[str, Stage], measured: Pipeline | Non
             problem = f"the flow has no step {known!r}. {suggest(known, steps)}"
             raise measured.error(known, problem=problem)
     figures = {step.name: _figures(step, measured) for step in steps.values()}
+    # An operator's figure in a file is that of its fused steps too, unless it lists them.
+    listed = measured.operators if measured else {}
+    included = {
+        step.name
+        for stage in stages.values()
+        if stage.inlets and stage.name in listed and "selectivity" not in stage.steps[0].stated
+        for step in stage.steps[1:]
+        if step.name not in listed and listed[stage.name].selectivity != 1
+    }
     # Bytes that each step emits for a byte into its operator.
     gain: dict[str, float] = {}
     for step in steps.values():
-        gain[step.name] = figures[step.name].selectivity * (
-            gain[step.feeds[0].step] if step.fuse else 1
-        )
+        own = 1.0 if step.name in included else figures[step.name].selectivity
+        gain[step.name] = own * (gain[step.feeds[0].step] if step.fuse else 1)
     operators: dict[str, Operator] = {}
     for stage in stages.values():
         emitting = [outlet.feed.step for outlet in stage.outlets] or [stage.name]

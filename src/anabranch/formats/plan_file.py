@@ -9,9 +9,9 @@ from anabranch.model.explanation import Explanation
 from anabranch.model.loads import Load
 from anabranch.model.plan import Plan
 
-_NAME_KEYS = {
+NAME_KEYS = {
     "link": ("from", "to"),
-    "no route": ("from", "to"),
+    "no_route": ("from", "to"),
     "uplink": ("node",),
     "downlink": ("node",),
     "replica": ("operator", "node"),
@@ -29,6 +29,7 @@ def plan_data(plan: Plan) -> dict[str, Any]:
         "mst_bps": finite(plan.mst_bps),
         "upper_bound_bps": finite(plan.upper_bound_bps),
         "optimal": plan.optimal,
+        "limited": plan.limited,
         "solve_seconds": plan.solve_seconds,
         "placement": plan.placement,
         "bottleneck": plan.bottleneck and load_data(plan.bottleneck),
@@ -73,7 +74,7 @@ def explanation_data(explanation: Explanation) -> dict[str, Any]:
         "upgrades": [
             {
                 "kind": upgrade.kind,
-                **dict(zip(_NAME_KEYS[upgrade.kind], upgrade.names, strict=True)),
+                **dict(zip(NAME_KEYS[upgrade.kind], upgrade.names, strict=True)),
                 "description": upgrade.description,
                 "mst_bps": finite(upgrade.mst_bps),
                 "optimal": upgrade.optimal,
@@ -95,7 +96,7 @@ def explanation_data(explanation: Explanation) -> dict[str, Any]:
 
 def load_data(load: Load) -> dict[str, Any]:
     data: dict[str, Any] = {"kind": load.kind}
-    data.update(zip(_NAME_KEYS[load.kind], load.names, strict=True))
+    data.update(zip(NAME_KEYS[load.kind], load.names, strict=True))
     if load.kind != "replica":
         data["capacity_bps"] = load.capacity
         data["streams"] = [

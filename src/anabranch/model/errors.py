@@ -1,5 +1,6 @@
 """The errors that reach users, each saying whose fault it is."""
 
+import warnings
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
@@ -46,6 +47,11 @@ def expect_loaded(given: object, kind: type) -> None:
     if not isinstance(given, kind):
         name = kind.__name__.lower()
         raise InputError(f"{given!r:.60} is not a {name}. Load it with load_{name}(...).")
+
+
+def warn_again(text: str) -> None:
+    """For an event, which `warnings.warn` would tell of only the first time."""
+    warnings.warn_explicit(text, UserWarning, "anabranch", 0)
 
 
 def missing_extra(what: str, extra: str) -> InputError:

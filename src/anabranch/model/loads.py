@@ -14,7 +14,7 @@ from anabranch.model.rates import Rates, Stream, rates_of
 Placement = Mapping[str, Mapping[str, int]]
 """Replica counts by operator, then by node."""
 
-ResourceKind = Literal["link", "uplink", "downlink", "replica", "no route"]
+ResourceKind = Literal["link", "uplink", "downlink", "replica", "no_route"]
 
 
 @dataclass(slots=True)
@@ -115,7 +115,7 @@ def resources_between(
 ) -> Iterator[tuple[ResourceKind, int, int, float]]:
     route = network.route(sender, receiver)
     if route is None:
-        yield "no route", sender, receiver, 0.0
+        yield "no_route", sender, receiver, 0.0
         return
     for here, there in pairwise(route):
         if (bandwidth := network.bandwidth(here, there)) < math.inf:

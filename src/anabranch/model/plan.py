@@ -28,7 +28,7 @@ class Plan(Displayed):
     """The input rate that was asked about, if any."""
     best_mst_bps: float | None = None
     """After a search for the fewest nodes: the best MST found on any number of them."""
-    is_limited: bool = False
+    limited: bool = False
     """Whether `optimal` and the bound hold only within a limit on latency, moves or nodes."""
     moves: tuple[Move, ...] | None = None
     """The way from the running placement, if one was given."""
@@ -59,7 +59,7 @@ class Plan(Displayed):
         """By how much `rate_bps` overfills the links, summed: the paper's bandwidth exceeding."""
         if self.rate_bps is None:
             return None
-        links = [load for load in self.evaluation.loads if load.kind in ("link", "no route")]
+        links = [load for load in self.evaluation.loads if load.kind in ("link", "no_route")]
         return sum((load.exceeding_bps(self.rate_bps) for load in links), 0.0)
 
     @property

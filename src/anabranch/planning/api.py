@@ -131,7 +131,7 @@ def compare(
 def check(
     pipeline: Pipeline,
     network: Network,
-    placement: PlacementSource,
+    plan: PlacementSource,
     *,
     rate: float | str | None = None,
     time_limit: float | str = _YARDSTICK_SECONDS,
@@ -143,7 +143,7 @@ def check(
     """
     _expect_model(pipeline, network)
     rate_bps, seconds = rate_of(rate), seconds_of("time_limit", time_limit)
-    result = replace(given(pipeline, network, placement), rate_bps=rate_bps)
+    result = replace(given(pipeline, network, plan), rate_bps=rate_bps)
     return _beside(result, _yardstick(pipeline, network, seconds, at_most=math.inf))
 
 

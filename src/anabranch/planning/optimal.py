@@ -165,7 +165,7 @@ class Optimal:
             pipeline,
             network,
             evaluation,
-            is_limited=replace(self._limits, current=None) != Limits(),
+            limited=replace(self._limits, current=None) != Limits(),
         )
         if self._best_mst is None:
             return plan

@@ -51,7 +51,7 @@ def _missing_route(question: Question) -> str | None:
     relaxed = Question(question.pipeline, connected, question.allowances)
     found = Sizing(relaxed, Limits(), math.inf).reach(0, _EFFORT)
     loads = evaluate(question.pipeline, question.network, found.placement).loads if found else []
-    if not loads or loads[0].kind != "no route":
+    if not loads or loads[0].kind != "no_route":
         return None
     (sender, reader), (here, there) = next(iter(loads[0].streams)), loads[0].names
     return (

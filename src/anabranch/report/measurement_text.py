@@ -14,7 +14,7 @@ from anabranch.runtime.testbed.bench import Trial
 
 
 def show_trial(trial: Trial) -> None:
-    fate = "stays flat" if trial.is_flat else f"grows; {format_rate(trial.sustained_bps)} pass"
+    fate = "stays flat" if trial.flat else f"grows; {format_rate(trial.sustained_bps)} pass"
     say(open_console(sys.stderr), f"At {format_rate(trial.offered_bps)} the backlog {fate}.")
 
 
@@ -38,6 +38,6 @@ def measurement_data(result: Measurement) -> dict[str, Any]:
         "predicted_mst_bps": result.predicted_mst_bps,
         "measured_mst_bps": result.measured_mst_bps,
         "scale": result.scale,
-        "trials": [asdict(trial) | {"is_flat": trial.is_flat} for trial in result.trials],
+        "trials": [asdict(trial) | {"flat": trial.flat} for trial in result.trials],
         "plan": plan_data(result.plan),
     }

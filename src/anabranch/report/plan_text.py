@@ -64,7 +64,7 @@ def _proof(plan: Plan) -> str | None:
         if plan.optimal:
             return f"No fewer nodes sustain {asked} (proved in {seconds}).{more}"
         return f"This is the best found for {asked} in {seconds}; it is not proved.{more}"
-    within = " within the limits" if plan.is_limited else ""
+    within = " within the limits" if plan.limited else ""
     if plan.optimal:
         return f"No placement{within} sustains more (proved in {seconds})."
     if math.isinf(plan.upper_bound_bps):
@@ -97,7 +97,7 @@ def _latency(plan: Plan) -> str | None:
 
 def _show_limit(console: Console, plan: Plan, limit: Load) -> None:
     streams = sorted(limit.streams.items(), key=lambda item: -item[1])
-    if limit.kind == "no route":
+    if limit.kind == "no_route":
         needing = listing(f"{sender} -> {reader}" for (sender, reader), _ in streams)
         say(console, f"The limit is {limit.describe()}, which {needing} would need.")
         return

@@ -161,7 +161,7 @@ class Attempt:
         elif len(signals) > 1 + self._closing:
             raise RunError(f"aborted by a second signal. {kept}")
         elif signals and not self._started:
-            raise RunError(f"stopped before any record was read. {kept}")
+            raise RunError(f"stopped while it was starting. {kept}")
         elif not self._started:
             everyone = len(deployment.seats), len(deployment.nodes)
             if (len(self._first_replicas), len(self._hosts)) == everyone:

@@ -1,6 +1,5 @@
 """A run's past, in bounded memory."""
 
-import math
 from collections.abc import Iterable, Mapping
 
 from anabranch.flow.stages import Stage
@@ -32,9 +31,12 @@ class Chronicle:
     ) -> None:
         if new := tuple(one.action.by(one.replica, seconds) for one in actions):
             self.decisions = (self.decisions + new)[-_MOST_KEPT:]
+        self._noted_at = {
+            k: at for k, at in self._noted_at.items() if seconds - at <= _REPEAT_SECONDS
+        }
         for name, operator in operators.items():
             if cause := operator.held_back:
-                if seconds - self._noted_at.get((name, cause), -math.inf) > _REPEAT_SECONDS:
+                if (name, cause) not in self._noted_at:
                     self.notes = (*self.notes[-_MOST_KEPT:], Note(seconds, name, cause))
                 self._noted_at[name, cause] = seconds
         if not self._before:

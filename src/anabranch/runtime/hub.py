@@ -176,9 +176,11 @@ class Hub:
             self._write(connection)
         if not connection.handshake:
             self._calling.discard(connection)
-            arrivals += [(connection, one) for one in connection.decoder.messages(waited)]
-        elif connection.handshake.has_heard:
             self._strangers.pop(connection, None)
+            arrivals += [(connection, one) for one in connection.decoder.messages(waited)]
+        elif connection.handshake.has_heard and connection in self._strangers:
+            # To the back of the line and not out of it, since a first line may be a replay.
+            self._strangers[connection] = self._strangers.pop(connection)
 
     def _end(self, connection: Connection, arrivals: list[Arrival]) -> None:
         is_unreachable = connection.is_cut or connection.error == errno.ECONNREFUSED

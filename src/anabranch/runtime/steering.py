@@ -1,13 +1,12 @@
 """Brings a running flow to the plan in a file, one move at a time, whenever that file changes."""
 
 import time
-import warnings
 from collections import Counter
 from collections.abc import Collection
 from pathlib import Path
 
 from anabranch.formats.text import PathLike
-from anabranch.model.errors import AnabranchError, NoPlacementError, spread
+from anabranch.model.errors import AnabranchError, NoPlacementError, spread, warn_again
 from anabranch.model.loads import Placement
 from anabranch.model.measures import Move, moves_between
 from anabranch.runtime.control import Deployment, MoveTo
@@ -18,6 +17,7 @@ from anabranch.scaling.messages import Message, Peer
 _LOOK_SECONDS = 0.25
 # A replica that is busy with an action of its own, or that finds no room, lets the order drop.
 _AGAIN_SECONDS = 2.0
+_TRIES_BEFORE_A_WORD = 5
 
 
 class Steering:
@@ -27,6 +27,7 @@ class Steering:
         self._target: Placement | None = None
         self._order: tuple[Peer, MoveTo] | None = None
         self._looked_at = self._ordered_at = 0.0
+        self._tries = 0
 
     def start_over(self) -> None:
         """The next replicas start where the latest plan says."""
@@ -44,7 +45,13 @@ class Steering:
             self._read(deployment)
         if self._order and self._order[0] in working and now < self._ordered_at + _AGAIN_SECONDS:
             return []
-        self._order, self._ordered_at = self._next_order(deployment, working), now
+        order = self._next_order(deployment, working)
+        self._tries = self._tries + 1 if order and order == self._order else 0
+        if order and self._tries == _TRIES_BEFORE_A_WORD:
+            warn_again(
+                f"{order[0].operator!r} has not got to {order[1].node} yet. Is that node full?"
+            )
+        self._order, self._ordered_at = order, now
         return [self._order[1]] if self._order else []
 
     def _version(self) -> tuple[int, int, int] | None:
@@ -65,7 +72,7 @@ class Steering:
                 if absent := nodes.keys() - {node.name for node in hosts}:
                     raise NoPlacementError(f"node {min(absent)} is not part of the run just now.")
         except AnabranchError as error:
-            warnings.warn(f"the flow stays where it is: {error}", stacklevel=2)
+            warn_again(f"the flow stays where it is: {error}")
         else:
             self._deployer.plan, self._target = plan, plan.placement
 

@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Callable, Collection, Sequence
 
 from anabranch.flow.stages import writes_to_stdout
-from anabranch.model.errors import NoPlacementError, RunError, listing
+from anabranch.model.errors import NoPlacementError, RunError, listing, warn_again
 from anabranch.runtime import processes
 from anabranch.runtime.attempt import Attempt, CrashError, Job
 from anabranch.runtime.chronicle import Chronicle
@@ -16,7 +16,7 @@ from anabranch.runtime.progress import Progress, RunStatus
 from anabranch.runtime.snapshots import Holder, Snapshots, claim, holders_of
 from anabranch.runtime.store import Store
 
-_STATUS_SECONDS = 0.2
+_STATUS_SECONDS, _RETRY_SECONDS = 0.2, 60.0
 _MOST_CRASHES_IN_A_ROW = 10
 
 
@@ -64,18 +64,22 @@ class Supervisor:
                     self._progress.start_over(())
 
     def _once_deployable(self, cut: Collection[tuple[str, str]]) -> Deployment:
-        tried = None
+        tried, retry_at = None, 0.0
         while True:
             absent = self._job.cluster.absent()
-            if absent is not None and absent != tried:
+            if absent is not None and (absent != tried or time.monotonic() > retry_at):
                 tried, why = absent, "; ".join(f"{node} {fate}" for node, fate in absent.items())
                 try:
                     deployment = self._deployer.deployment(absent, cut)
                 except NoPlacementError as error:
+                    if not absent:
+                        raise
                     self._waiting = f"{why}, and {error}"
+                    # A search that ran out of time may do better when the machine is calmer.
+                    retry_at = time.monotonic() + _RETRY_SECONDS
                 else:
                     if absent:
-                        warnings.warn(f"{why}. The flow runs on the other nodes.", stacklevel=4)
+                        warn_again(f"{why}. The flow runs on the other nodes.")
                     self._waiting = None
                     return deployment
             if self._signals:

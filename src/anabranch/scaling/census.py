@@ -29,7 +29,7 @@ class Census:
         """`shares` are those of a rigid route, where the fullest replica limits them all."""
         self.name = name
         """The operator, and the node if it has a pool on each."""
-        self._members, self._stuck, self._shares = members, stuck, shares
+        self._members, self._stuck = members, stuck
         self._statuses = {peer.id: statuses.get(peer.id, _UNHEARD) for peer in members}
         measured = [status.capacity for status in self._statuses.values() if status.capacity]
         typical = sum(measured) / len(measured) if measured else 0.0

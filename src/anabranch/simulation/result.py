@@ -43,5 +43,5 @@ class Simulation(Displayed):
 
     @property
     def actions(self) -> int:
-        """Replicas made and deleted."""
-        return sum(one.duplications + one.deletions for one in self.operators.values())
+        """Replicas made, deleted and moved."""
+        return sum(one.duplications + one.deletions + one.moves for one in self.operators.values())

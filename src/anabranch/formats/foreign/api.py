@@ -26,7 +26,7 @@ class Conversion:
     """What `convert` made. `load_pipeline` or `load_network` takes its `data`."""
 
     kind: Literal["pipeline", "network"]
-    formats: list[str]
+    read_as: list[str]
     """What the files turned out to be, such as `Storm Flux`."""
     data: dict[str, Any] = field(repr=False)
     text: str = field(repr=False)

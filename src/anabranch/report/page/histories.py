@@ -136,8 +136,8 @@ def _measurement(result: Measurement) -> list[str]:
         }
 
     data = [guide("all of it", [0, top], GREY), guide("predicted MST", [predicted] * 2, ORANGE)]
-    for name, colour, is_flat in (("backlog flat", BLUE, True), ("backlog grows", RED, False)):
-        own = [trial for trial in trials if trial.is_flat == is_flat]
+    for name, colour, flat in (("backlog flat", BLUE, True), ("backlog grows", RED, False)):
+        own = [trial for trial in trials if trial.flat == flat]
         x, y = [t.offered_bps / 1e6 for t in own], [t.sustained_bps / 1e6 for t in own]
         marker = {"color": colour, "size": 9}
         data.append({"x": x, "y": y, "mode": "markers", "name": name, "marker": marker})

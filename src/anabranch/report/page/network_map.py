@@ -205,7 +205,7 @@ def _pointer(plan: Plan, places: Mapping[str, Point], is_ring: bool) -> Iterator
     if not (limit := plan.bottleneck) or limit.names[-1] not in places:
         return
     x, y = places[limit.names[-1]]
-    if limit.kind in ("link", "no route") and limit.names[0] in places:
+    if limit.kind in ("link", "no_route") and limit.names[0] in places:
         x, y = _middle(places[limit.names[0]], (x, y), is_ring)
     yield {
         "x": x,

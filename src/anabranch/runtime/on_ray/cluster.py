@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from anabranch.flow.stages import Stage, writes_to_stdout
-from anabranch.model.errors import RunError
+from anabranch.model.errors import InputError, RunError
 from anabranch.model.loads import Placement
 from anabranch.model.network import Network, Node
 from anabranch.model.pipeline import Pipeline
@@ -86,6 +86,11 @@ class RayCluster(Cluster):
         for name, op in operators.items():
             is_free = not (op.pin or op.pin_counts or op.on_each)
             if is_free and any(step.action.uses_files for step in self._stages[name].connectors):
+                if not plan and not home:
+                    raise InputError(
+                        f"{name!r} uses files, and this machine, {self._session.home}, has no slot "
+                        "in the network. Give it one, or pin the step to the node with the files."
+                    )
                 operators[name] = replace(op, pin=tuple(plan[name] if plan else home))
         return replace(pipeline, operators=operators)
 

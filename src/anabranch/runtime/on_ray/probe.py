@@ -32,24 +32,24 @@ OnProgress = Callable[[int, int], None]
 def probe(
     ray: str,
     *,
-    time: float | str = 2.0,
+    time_limit: float | str = 2.0,
     max_bytes: int | str = "50 MB",
     on_progress: OnProgress | None = None,
 ) -> Network:
     """Measure the Ray cluster at the address `ray`.
 
-    Each measurement ends after `time` or `max_bytes`. There is one for each direction of each pair
+    Each measurement ends after `time_limit` or `max_bytes`. There is one for each direction of each pair
     of nodes, and two more for each node. `on_progress` gets how many are done, and of how many.
 
     Raises `InputError`, or `RunError` if the cluster cannot be reached.
     """
-    return load_network(probe_data(ray, time, max_bytes, on_progress))
+    return load_network(probe_data(ray, time_limit, max_bytes, on_progress))
 
 
 def probe_data(
-    address: str, time: float | str, max_bytes: int | str, on_progress: OnProgress | None
+    address: str, time_limit: float | str, max_bytes: int | str, on_progress: OnProgress | None
 ) -> dict[str, Any]:
-    seconds, limit = seconds_of("time", time), argument("max_bytes", max_bytes)
+    seconds, limit = seconds_of("time_limit", time_limit), argument("max_bytes", max_bytes)
     most = limit.positive(units.parse_size) / 8 if isinstance(max_bytes, str) else limit.positive()
     if not 0.1 <= seconds <= 600 or most < _LEAST_BYTES:
         raise InputError("a measurement takes 0.1 to 600 s, and 100 kB or more.")

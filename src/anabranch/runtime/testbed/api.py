@@ -23,6 +23,7 @@ from anabranch.model.plan import Plan
 from anabranch.model.rates import rates_of
 from anabranch.planning import api as planning
 from anabranch.runtime.api import built_flow, profile_data, shippable
+from anabranch.runtime.deployment import Deployer
 from anabranch.runtime.testbed import workload
 from anabranch.runtime.testbed.bench import Bench, Script, Trial, new_dial
 
@@ -99,6 +100,7 @@ def testbed(
             for (sender, receiver), bps in noise.items():
                 bench.links.add_noise(sender, receiver, bps)
             for bps in sorted(extra):
+                yield from bench.drain()
                 yield from bench.offer(bps, seconds / 2)
                 yield from bench.measure(seconds)
                 note(bench.last)
@@ -118,10 +120,10 @@ def _search(bench: Bench, guess: float, seconds: float, note: Callable[[Trial], 
         yield from bench.offer(bps, seconds / 4)
         yield from bench.measure(seconds)
         note(trial := bench.last)
-        flat, growing = (bps, growing) if trial.is_flat else (flat, bps)
+        flat, growing = (bps, growing) if trial.flat else (flat, bps)
         if growing <= _CLOSE_ENOUGH * flat:
             return
-        if not trial.is_flat and trial.sustained_bps > flat:
+        if not trial.flat and trial.sustained_bps > flat:
             bps = trial.sustained_bps
         elif growing == math.inf:
             bps *= 1.05 if bps == guess else 1.25
@@ -130,11 +132,11 @@ def _search(bench: Bench, guess: float, seconds: float, note: Callable[[Trial], 
 
 
 def _verdict(trials: Sequence[Trial]) -> float:
-    flat = [trial.offered_bps for trial in trials if trial.is_flat]
+    flat = [trial.offered_bps for trial in trials if trial.flat]
     if not flat or len(flat) == len(trials):
         fate = "stayed flat" if flat else "grew"
         raise RunError(f"the backlog {fate} in all {len(trials)} trials. Try a smaller scale.")
-    if any(trial.busy > _BUSY for trial in trials if not trial.is_flat):
+    if any(trial.busy > _BUSY for trial in trials if not trial.flat):
         warnings.warn(
             "this machine's cores were full, so they may have been the limit and not the "
             "network. Stop other work, or give a smaller scale.",
@@ -147,7 +149,7 @@ def _placed(
     pipeline: Pipeline, network: Network, strategy: str, given: PlacementSource | None
 ) -> Plan:
     if given is not None:
-        return planning.given(pipeline, network, given)
+        return Deployer({}, pipeline, network, None).checked(given)
     return planning.plan(pipeline, network, strategy=strategy)
 
 

@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
-from anabranch.model.errors import InputError
+from anabranch.model.errors import InputError, warn_again
 from anabranch.model.loads import crossings, replica_counts
 from anabranch.model.network import Network
 from anabranch.model.pipeline import Pipeline
@@ -47,7 +47,7 @@ class Trial:
     """The part of this machine's cores that was in use."""
 
     @property
-    def is_flat(self) -> bool:
+    def flat(self) -> bool:
         return self.sustained_bps >= _FLAT * self.offered_bps
 
 
@@ -152,6 +152,7 @@ class Bench:
             waiting = [one.backlog for one in self.gauge.operators(0).values()]
             if not any(waiting) and not self.links.queued():
                 return
+        warn_again("the queues did not empty between two trials, so the result may be too low.")
 
     def _until_started(self) -> Script:
         while len(self.gauge.working) < len(self._deployment.seats):
