@@ -90,6 +90,29 @@ def test_two_full_nodes_swap_their_replicas_under_a_new_plan_and_bad_ones_change
     assert read_numbers() == sums_to(fed)
 
 
+def test_a_step_that_has_grown_takes_its_copies_along_as_far_as_there_is_room():
+    write_numbers(100_000)
+    flow = write_flow("""
+        lines = flow.source("read", connectors.Lines("in.txt"))
+        lines.map("slow", lambda line: time.sleep(0.01), replicas=(1, 3)).sink("write", connectors.Callback(id))
+    """)
+    network = {"nodes": {"a": {"slots": 5}, "b": {"slots": 2}}, "default_bandwidth": "1 Gbit/s"}
+
+    def place_on(node):
+        return write_json(
+            plan={"placement": {"read": {"a": 1}, "slow": {node: 1}, "write": {"a": 1}}}
+        )
+
+    options = ["--network", *write_json(network=network), "--plan", *place_on("a"), "--watch-plan"]
+    with Background(
+        "run", flow, *options, "--no-sample", "--period", "100ms", "--log", "log"
+    ) as run:
+        wait_until(lambda: "now 3 (a x3)" in run.stderr)
+        place_on("b")
+        wait_until(lambda: "b has no slot for more of 'slow'" in run.stderr)
+        wait_until(lambda: Path("log").read_text().count('"move"') == 2)
+
+
 @pytest.mark.parametrize(
     ("options", "status", "message"),
     [
@@ -114,10 +137,12 @@ def test_replicas_that_wake_after_others_took_over_write_nothing():
         sleepers = run.processes()
         for pid in sleepers:
             os.kill(pid, signal.SIGSTOP)
-        Path("s/generation").write_text("of another run")
-        feed(100, 200)
-        for pid in sleepers:
-            os.kill(pid, signal.SIGCONT)
+        try:
+            Path("s/generation").write_text("of another run")
+            feed(100, 200)
+        finally:
+            for pid in sleepers:
+                os.kill(pid, signal.SIGCONT)
         assert run.process.wait() == 1
     assert "another run has taken the state folder over" in run.stderr
     assert read_numbers() == sums_to(100)

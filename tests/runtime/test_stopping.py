@@ -148,5 +148,5 @@ def test_a_signal_before_the_start_leaves_the_output_alone():
         wait_until(Path("loading").exists)
         run.process.send_signal(signal.SIGINT)
         assert run.process.wait() == 1
-    assert "before any record was read" in run.stderr
+    assert "while it was starting" in run.stderr
     assert Path("out.txt").read_text() == "old"

@@ -111,7 +111,8 @@ def test_a_log_that_fills_up_does_not_stop_the_run():
         (["--metrics", "http"], "has no port"),
         (["--metrics", "127.0.0.1:{taken}"], "cannot listen"),
         (["--log", "flow.py"], "one of the inputs"),
-        (["--report", "flow.py"], "one of the inputs"),
+        (["--report", "in.txt"], "is no .html file"),
+        (["--log", "in.txt"], "something else than events"),
         (["--report", "no/page.html"], "cannot write it"),
     ],
 )
@@ -123,3 +124,10 @@ def test_bad_options_are_refused_before_anything_runs(options, message):
         )
     assert (result.returncode, message in result.stderr) == (2, True), result.stderr
     assert not Path("out.txt").exists()
+    assert read_numbers("in.txt") == list(range(10))
+
+
+def test_a_profile_does_not_replace_the_flows_input():
+    write_numbers(10)
+    assert anabranch("profile", write_flow(FLOW), "-o", "in.txt").returncode == 2
+    assert read_numbers("in.txt") == list(range(10))

@@ -99,7 +99,7 @@ def test_a_simulation_and_a_run_give_each_action_its_reason(opened):
     write_numbers(600)
     flow = write_flow("""
         lines = flow.source("read", connectors.Lines("in.txt"))
-        lines.map("slow", lambda line: time.sleep(0.01)).sink("write", connectors.Callback(id))
+        lines.map("slow", lambda line: time.sleep(0.01), replicas=(1, 2)).sink("write", connectors.Callback(id))
     """)
     report("run", flow, "--period", "100ms")
     assert opened(charts=1).get_by_text("more input waits").count() >= 1

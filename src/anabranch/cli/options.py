@@ -54,8 +54,9 @@ def save_and_print(
 ) -> None:
     import yaml
 
-    from anabranch.formats.output import saving
+    from anabranch.formats.output import refuse_another_kind, saving
 
+    refuse_another_kind(output, ".yaml", ".yml", ".json")
     with saving(output, inputs) as save:
         # What others print meanwhile is no part of the result.
         with contextlib.redirect_stdout(sys.stderr):
@@ -72,8 +73,9 @@ def reporting(path: Path | None, inputs: Iterable[Path | None]) -> Iterator[Call
         yield lambda *_: None
         return
     from anabranch import to_html
-    from anabranch.formats.output import saving
+    from anabranch.formats.output import refuse_another_kind, saving
 
+    refuse_another_kind(path, ".html", ".htm")
     with saving(path, filter(None, inputs)) as save:
         yield lambda *results: save(to_html(*results))
 

@@ -94,7 +94,19 @@ def saving(path: PathLike | None, inputs: Iterable[PathLike]) -> Iterator[Callab
 
 def refuse_an_input(path: PathLike, inputs: Iterable[PathLike]) -> None:
     if any(Path(path).resolve() == Path(given).resolve() for given in inputs):
-        raise InputError(f"{path}: this is one of the inputs. Name another file for the output.")
+        raise InputError(
+            f"{path}: this is one of the inputs or outputs already. Name another file."
+        )
+
+
+def refuse_another_kind(path: Path | None, *suffixes: str) -> None:
+    """A flow's code may read any file, so one that looks like its data is never replaced."""
+    if path and path.suffix.lower() not in suffixes and has_content(path):
+        raise InputError(f"{path}: it exists, and is no {suffixes[0]} file. Name another.")
+
+
+def has_content(path: Path) -> bool:
+    return not is_stream(path) and path.is_file() and path.stat().st_size > 0
 
 
 def discard_abandoned_draft(path: PathLike) -> None:

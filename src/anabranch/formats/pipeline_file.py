@@ -8,6 +8,7 @@ from anabranch.formats.document import open_document
 from anabranch.formats.fields import COMMON_KEYS, Field
 from anabranch.formats.operator_keys import OPERATOR_KEYS, read_fraction, read_operator
 from anabranch.formats.text import PathLike
+from anabranch.model.errors import InputError
 from anabranch.model.pipeline import GROUPINGS, MAX_OPERATORS, Input, Operator, Pipeline
 
 
@@ -16,6 +17,8 @@ def load_pipeline(source: PathLike | Mapping[str, Any]) -> Pipeline:
 
     Raises `InputError`, which names the line, the key and the mend.
     """
+    if str(source).endswith(".py"):
+        raise InputError(f"{source}: this is a flow. `anabranch profile` writes its pipeline file.")
     document = open_document(source, "pipeline")
     document.check_format()
     if isinstance(document.value, Mapping) and "nodes" in document.value:

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import asdict
@@ -10,6 +11,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from anabranch.formats.fields import FORMAT
+from anabranch.formats.output import has_content
 from anabranch.model.errors import InputError
 from anabranch.runtime.progress import RunStatus
 
@@ -17,7 +19,11 @@ from anabranch.runtime.progress import RunStatus
 @contextlib.contextmanager
 def logging_events(path: Path) -> Iterator[Callable[[RunStatus], None]]:
     """Yields an `on_status` callback. The file is added to."""
+    if str(path) == "-":
+        raise InputError("--log takes a file. For the terminal, give /dev/stderr.")
     try:
+        if has_content(path) and not _is_a_log(path):
+            raise InputError(f"{path}: it holds something else than events. Name another file.")
         file = path.open("ab", buffering=0)
     except OSError as error:
         raise InputError(f"{path}: cannot write it: {error.strerror}. Check its folder.") from None
@@ -29,6 +35,11 @@ def logging_events(path: Path) -> Iterator[Callable[[RunStatus], None]]:
             log.write("failed", cause=str(error) or type(error).__name__)
             raise
         log.write("finished")
+
+
+def _is_a_log(path: Path) -> bool:
+    with path.open("rb") as file:
+        return bool(re.match(rb'{"time": "[^"]+", "seconds": [\d.]+, "event": ', file.read(200)))
 
 
 class _Log:

@@ -27,7 +27,9 @@ def serving_metrics(where: str) -> Iterator[Callable[[RunStatus], None]]:
     """Yields an `on_status` callback. `where` is `[HOST:]PORT`."""
     host, _, port = where.rpartition(":")
     if not (port.isascii() and port.isdecimal() and 0 < int(port) < 65_536):
-        raise InputError(f"--metrics: {where!r} has no port. Write 9100, or 0.0.0.0:9100.")
+        raise InputError(
+            f"--metrics: {where!r} has no port from 1 to 65535. Write 9100, or 0.0.0.0:9100."
+        )
     collector, registry = _Latest(), CollectorRegistry()
     registry.register(collector)
     try:

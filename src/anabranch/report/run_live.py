@@ -152,7 +152,10 @@ class RunDisplay:
                 changes.append(f"{counted(moved, 'replica')} moved")
             if changes:
                 where = f" ({spread(now.nodes)})" if status.plan and now.nodes else ""
-                line = f"{name}: {', '.join(changes)}, now {now.replicas}{where}"
+                # A replica that has moved may be there twice for a moment.
+                line = (
+                    f"{name}: {', '.join(changes)}{'' if moved else f', now {now.replicas}{where}'}"
+                )
                 say(self._console, f"{status.seconds:6.1f} s  {line}", "cyan")
         for note in status.notes_since(previous.seconds):
             say(self._console, f"{status.seconds:6.1f} s  {note.operator}: {note.cause}", "yellow")

@@ -49,16 +49,21 @@ def show_run(console: Console, status: RunStatus) -> None:
     for row in run_rows(status):
         table.add_row(*row)
     show_table(console, table)
+    for line in remarks(status):
+        say(console, line, "yellow")
+
+
+def remarks(status: RunStatus) -> Iterator[str]:
     for name, op in status.operators.items():
         if op.moves:
-            say(console, f"{name} moved {counted(op.moves, 'replica')} to another node.")
+            yield f"{name} moved {counted(op.moves, 'replica')} to another node."
         if op.errors:
-            say(console, f"{name} failed on {counted(op.errors, 'record')}.", "yellow")
+            yield f"{name} failed on {counted(op.errors, 'record')}."
         if op.late:
-            say(console, f"{name} got {counted(op.late, 'record')} too late.", "yellow")
+            yield f"{name} got {counted(op.late, 'record')} too late."
     if status.crashes:
         recovered = f"It recovered {counted(len(status.crashes), 'time')}"
-        say(console, f"{recovered}, and records that were replayed are counted again.")
+        yield f"{recovered}, and records that were replayed are counted again."
 
 
 def run_data(status: RunStatus) -> dict[str, Any]:

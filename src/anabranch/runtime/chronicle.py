@@ -27,7 +27,6 @@ class Chronicle:
         seconds: float,
         operators: Mapping[str, OperatorStatus],
         actions: Iterable[Acted],
-        is_last: bool,
     ) -> None:
         if new := tuple(one.action.by(one.replica, seconds) for one in actions):
             self.decisions = (self.decisions + new)[-_MOST_KEPT:]
@@ -41,8 +40,7 @@ class Chronicle:
                 self._noted_at[name, cause] = seconds
         if not self._before:
             self._before = seconds, operators
-        # At the end all replicas have left, which is of interest only if there is nothing else.
-        elif seconds >= self._before[0] + self._gap or (is_last and not self.timeline):
+        elif seconds >= self._before[0] + self._gap:
             self.timeline += (self._moment(seconds, operators, *self._before),)
             self._before = seconds, operators
             if len(self.timeline) > _MOST_MOMENTS:

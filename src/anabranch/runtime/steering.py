@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from anabranch.formats.text import PathLike
@@ -28,6 +28,8 @@ class Steering:
         self._order: tuple[Peer, MoveTo] | None = None
         self._looked_at = self._ordered_at = 0.0
         self._tries = 0
+        self._present: set[Peer] = set()
+        """When the latest order was given."""
 
     def start_over(self) -> None:
         """The next replicas start where the latest plan says."""
@@ -43,8 +45,13 @@ class Steering:
         if self._seen and self._seen == before != self._settled:
             self._settled = self._seen
             self._read(deployment)
-        if self._order and self._order[0] in working and now < self._ordered_at + _AGAIN_SECONDS:
-            return []
+        if self._order and (mover := self._order[0]) in working:
+            # Until it has left, it and its heir would look like a step that has grown.
+            heirs = (p for p in working if (p.operator, p.index) == (mover.operator, mover.index))
+            has_heir = any(p.term > mover.term and p not in self._present for p in heirs)
+            if has_heir or now < self._ordered_at + _AGAIN_SECONDS:
+                return []
+        self._present = set(working)
         order = self._next_order(deployment, working)
         self._tries = self._tries + 1 if order and order == self._order else 0
         if order and self._tries == _TRIES_BEFORE_A_WORD:
@@ -79,24 +86,42 @@ class Steering:
     def _next_order(
         self, deployment: Deployment, working: Collection[Peer]
     ) -> tuple[Peer, MoveTo] | None:
-        """A step that autoscales keeps its own size, and moves as many replicas as it has."""
         current = {name: Counter[str]() for name in deployment.placement}
         for peer in working:
             current[peer.operator][peer.node] += 1
-        all_moves = moves_between(current, self._target or {})
-        moves = [move for move in all_moves if move.source and move.target]
-        if not moves:
-            self._target = None
-            return None
+        target = {
+            n: _resized(nodes, current[n].total()) for n, nodes in (self._target or {}).items()
+        }
+        moves = [move for move in moves_between(current, target) if move.source and move.target]
         free = Counter({node.name: node.slots for node in deployment.nodes})
         free.subtract(peer.node for peer in working)
-        vacating = {move.source for move in moves}
 
-        def urgency(move: Move) -> tuple[bool, bool, int]:
-            return free[str(move.target)] > 0, move.target in vacating, -free[str(move.source)]
+        def can_swap(move: Move) -> bool:
+            """Its target is full, but moves that make room there lead back to its source."""
+            reached = {move.target}
+            while more := {one.target for one in moves if one.source in reached} - reached:
+                reached |= more
+            return move.source in reached
 
-        move = max(moves, key=urgency)
+        with_room = [move for move in moves if free[str(move.target)] > 0]
+        possible = with_room or [*filter(can_swap, moves)]
+        if not possible:
+            for move in moves[:1]:
+                warn_again(
+                    f"{move.target} has no slot for more of {move.operator!r}, so the rest stay."
+                )
+            self._target = None
+            return None
+        move = min(possible, key=lambda move: free[str(move.source)])
         there = [p for p in working if (p.operator, p.node) == (move.operator, move.source)]
         peer = self._order[0] if self._order and self._order[0] in there else there[0]
         # Two full nodes can swap replicas only if one of them holds an extra one for a moment.
-        return peer, MoveTo(peer.id, str(move.target), move.target in vacating)
+        return peer, MoveTo(peer.id, str(move.target), not with_room)
+
+
+def _resized(nodes: Mapping[str, int], size: int) -> Counter[str]:
+    """A step that autoscales keeps its own size, in the plan's proportions."""
+    counts = Counter[str]()
+    for _ in range(size):
+        counts[max(nodes, key=lambda node: nodes[node] / (counts[node] + 0.5))] += 1
+    return counts

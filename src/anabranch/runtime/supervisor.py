@@ -110,7 +110,7 @@ class Supervisor:
             is_stopping = bool(self._attempt and self._attempt.is_stopping)
             progress, past = self._progress, self._chronicle
             operators, actions, progress.actions = progress.operators(seconds), progress.actions, []
-            past.add(seconds, operators, actions, is_last=not is_running)
+            past.add(seconds, operators, actions)
             self._status = RunStatus(
                 seconds,
                 operators,

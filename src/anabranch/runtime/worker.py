@@ -159,6 +159,8 @@ class _Worker:
     def _commit(self, epoch: int, is_last: bool) -> None:
         self._labour.make_sure_it_is_current()
         self._labour.ends.commit(epoch)
+        # Waiting for the disk would make a sink that gets few records look slow.
+        self._accounted = self._busy_clock()
         if is_last:
             self._labour.ends.close()
             processes.flush_inherited_files_too()

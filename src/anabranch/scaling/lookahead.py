@@ -233,12 +233,15 @@ class Lookahead:
 
 
 def _reason(scaling: Scaling, demand: Demand, pool: Pool, part: int) -> str:
-    size, rate = counted(pool.size, "replica"), demand.within(min(pool.onward, pool.hot)).rate
+    size, rate = counted(pool.size, "replica"), demand.rate
     if pool.size > pool.most:
         return f"{size} got no more done than {pool.most}"
     if not pool.capacity:
         return "no records came"
     can = f"{size} can take {pool.capacity:,.0f} records/s"
+    if (limit := min(pool.onward, pool.hot)) < rate:
+        who = "a hot key lets" if pool.hot < pool.onward else "the steps after it let"
+        return f"{can}, and {who} {limit / pool.capacity:.0%} of that through"
     if part > 0 and demand.is_unpaced:
         return f"more input waits, and {can}"
     if part > 0 and rate < scaling.grow_at * pool.capacity:

@@ -8,7 +8,7 @@ from anabranch.model.history import Decision, Moment, Note
 from anabranch.model.units import format_rate
 from anabranch.report.measurement_text import verdict
 from anabranch.report.page.markup import BLUE, GREY, ORANGE, RED, Spec, chart, label, table, tag
-from anabranch.report.run_text import RUN_COLUMNS, action, run_headline, run_rows
+from anabranch.report.run_text import RUN_COLUMNS, action, remarks, run_headline, run_rows
 from anabranch.report.simulation_text import simulation_headlines
 from anabranch.runtime.progress import RunStatus
 from anabranch.runtime.testbed.api import Measurement
@@ -37,10 +37,12 @@ def _simulation(result: Simulation) -> list[str]:
 
 
 def _run(status: RunStatus) -> list[str]:
-    crashes = [tag("p", f"It recovered after {crash}.") for crash in status.crashes]
+    lines = [
+        tag("p", line) for line in (*remarks(status), *(f"Crash: {c}." for c in status.crashes))
+    ]
     totals = table(RUN_COLUMNS, run_rows(status), numbers=range(1, len(RUN_COLUMNS)))
     history = _history(status.timeline, status.decisions, status.notes)
-    return [tag("h1", run_headline(status)), *crashes, totals, *history]
+    return [tag("h1", run_headline(status)), totals, *lines, *history]
 
 
 def _history(
@@ -50,7 +52,7 @@ def _history(
     rows += [(one.time, one.operator, "held back", one.cause) for one in notes]
     rows.sort(key=lambda row: row[0])
     cells = [(f"{time:,.1f} s", *rest) for time, *rest in rows[-_MOST_ROWS:]]
-    sections = [tag("h2", "Over time"), _panels(timeline, decisions)] if timeline else []
+    sections = [tag("h2", "Over time"), _panels(timeline, decisions)] if len(timeline) > 1 else []
     sections.append(tag("h2", "Scaling actions"))
     if len(rows) > len(cells):
         sections.append(tag("p", f"These are the last {len(cells):,} of {len(rows):,}."))
@@ -70,7 +72,7 @@ def _panels(timeline: Sequence[Moment], decisions: Sequence[Decision]) -> str:
             "x": times,
             "y": [round(value, 2) for value in values],
             "yaxis": f"y{panel}",
-            "mode": "lines" if len(times) > 1 else "markers",
+            "mode": "lines",
             "name": label(name, most=30),
             "legendgroup": f"{panel in (2, 3)} {name}",
             "line": {"color": colour, "shape": "hv" if panel == 3 else "linear"},

@@ -108,7 +108,11 @@ def comparison_sections(plans: Mapping[str, Plan]) -> list[str]:
     title = "The strategies side by side"
     return [
         tag("h2", title),
-        bars(title, lengths, {"title": {"text": "input sustained (Mbit/s)"}}),
+        bars(
+            title,
+            lengths,
+            {"title": {"text": "input sustained (Mbit/s)"}, "visible": best < math.inf},
+        ),
         table(("strategy", "nodes", "between nodes", "time", "limit"), rows, numbers=(1, 2, 3)),
     ]
 

@@ -38,8 +38,8 @@ def probe(
 ) -> Network:
     """Measure the Ray cluster at the address `ray`.
 
-    Each measurement ends after `time_limit` or `max_bytes`. There is one for each direction of each pair
-    of nodes, and two more for each node. `on_progress` gets how many are done, and of how many.
+    A measurement ends after `time_limit` or `max_bytes`. There is one for each direction of each
+    pair, and two more for each node. `on_progress` gets how many are done, and of how many.
 
     Raises `InputError`, or `RunError` if the cluster cannot be reached.
     """
