@@ -9,6 +9,7 @@ from anabranch.simulation.guards import GUARDS
 from anabranch.simulation.rig import DIAMOND, KEYED_MERGE, MERGE, Rig, chain
 from anabranch.simulation.schedules import Schedule
 from anabranch.simulation.stamping import ViolationError
+from benchmarks.protocol.__main__ import one_schedule
 
 
 def actions_of(rig, seeds):
@@ -39,6 +40,10 @@ def test_no_invariant_fails(graph, most, scaling):
     )
     assert min(actions["duplications"], actions["deletions"]) > 60
     assert actions["snapshots"] > 15
+
+
+def test_an_heir_that_gets_no_marker_holds_no_hand_over_up():
+    assert one_schedule(5428)["moves"]
 
 
 def test_a_seed_replays_its_schedule():

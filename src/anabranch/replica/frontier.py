@@ -23,7 +23,8 @@ class Frontier:
     def epoch_of(self, sender: int) -> int:
         return self._senders[sender].epoch if sender in self._senders else 0
 
-    def set_at_source(self, epoch: int = 0, event_time: tuple[float, bool] | None = None) -> None:
+    def advance(self, epoch: int = 0, event_time: tuple[float, bool] | None = None) -> None:
+        """With no marker, as at a source."""
         old, self.is_in_use = self.reached, True
         self.reached = Progress(
             max(epoch, old.epoch), *(event_time or (old.watermark, old.is_idle))

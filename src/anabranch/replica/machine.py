@@ -4,6 +4,8 @@ from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from random import Random
 
+from msgspec.structs import replace
+
 from anabranch.replica.custody import Custody, Stage
 from anabranch.replica.events import (
     Action,
@@ -212,7 +214,7 @@ class Replica:
                 effects += self._move(node)
             case Checkpoint(epoch, is_last):
                 self._suspended = is_last and self._reading
-                self._frontier.set_at_source(epoch=epoch)
+                self._frontier.advance(epoch=epoch)
             case Alarm():
                 self._alarm = True
         if self.phase in _NOT_WORKING:
@@ -234,8 +236,10 @@ class Replica:
     def _receive(self, sender: Peer, message: Message) -> list[Send]:
         match message:
             case Join() | Leave() | Ack() | Permits():
-                return self.membership.receive(sender, message)
-            case Start():
+                return [*map(self._with_epoch, self.membership.receive(sender, message))]
+            case Start(epoch=epoch):
+                if epoch:
+                    self._frontier.advance(epoch=epoch)
                 if self._custody:
                     self._custody.begin(message.groups)
                 return self.membership.receive(sender, message)
@@ -265,6 +269,12 @@ class Replica:
                 return sends
         return []
 
+    def _with_epoch(self, send: Send) -> Send:
+        """An heir may get no marker, and would keep a new reader from state that is ahead."""
+        if type(send.message) is not Start or not self.membership.is_moving:
+            return send
+        return Send(send.to, replace(send.message, epoch=self.outbox.progress.epoch))
+
     def _complete(self, done: Done) -> list[Send]:
         work, self._work = self._work, None
         for route, records in enumerate(done.outputs):
@@ -277,7 +287,7 @@ class Replica:
         self._pace.note(done.records_in, done.busy_seconds, done.now)
         if type(work) is Read:
             if done.event_time:
-                self._frontier.set_at_source(event_time=done.event_time)
+                self._frontier.advance(event_time=done.event_time)
             self._reading = not done.exhausted
             return self._follow_views() if done.exhausted else []
         capacity = self._pace.capacity

@@ -66,6 +66,8 @@ class Start(Message, frozen=True):
     """How many copies it may make; None for no limit."""
     groups: bytes = b""
     """The key groups of a first replica. A copy starts with none."""
+    epoch: int = 0
+    """For an heir, the last snapshot that its parent took."""
 
 
 class Permits(Message, frozen=True):
