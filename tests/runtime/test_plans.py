@@ -9,6 +9,7 @@ import pytest
 from support.commands import (
     Background,
     anabranch,
+    feed,
     json_of,
     read_numbers,
     wait_until,
@@ -40,11 +41,6 @@ def save_plan(parse, total, read="a"):
     placement = {"read": {read: 1}, "parse": {parse: 1}, "sum": {total: 1}, "write": {"a": 1}}
     write_json(plan={"placement": placement})
     return ["--network", *write_json(network=NETWORK), "--plan", "plan.json"]
-
-
-def feed(start, end):
-    with Path("in.txt").open("a") as file:
-        file.write("".join(f"{number}\n" for number in range(start, end)))
 
 
 def sums_to(count):

@@ -9,6 +9,7 @@ import pytest
 from support.commands import (
     Background,
     anabranch,
+    feed,
     read_numbers,
     wait_until,
     write_flow,
@@ -158,11 +159,6 @@ def summing_on_three_nodes(cluster):
     return running(
         cluster, flow, "--network", network, "--plan", plan, "--state", cluster.shared / "state"
     )
-
-
-def feed(start, end):
-    with Path("in.txt").open("a") as file:
-        file.write("".join(f"{number}\n" for number in range(start, end)))
 
 
 def has_summed(run, count):

@@ -39,6 +39,11 @@ def write_numbers(count, name="in.txt"):
     Path(name).write_text("".join(f"{number}\n" for number in range(count)))
 
 
+def feed(start, end):
+    with Path("in.txt").open("a") as file:
+        file.write("".join(f"{number}\n" for number in range(start, end)))
+
+
 def read_numbers(name="out.txt"):
     return sorted(map(int, Path(name).read_text().split()))
 

@@ -1,10 +1,11 @@
 """What happened in a run or a simulation, and when."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
 ActionKind = Literal["duplication", "deletion", "move"]
+_REPEAT_SECONDS = 30.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,6 +34,20 @@ class Note:
     time: float
     operator: str
     cause: str
+
+
+class NoteTaker:
+    """A cause that comes and goes is noted again only after it has been gone for a while."""
+
+    def __init__(self) -> None:
+        self._seen_at: dict[tuple[str, str], float] = {}
+
+    def new_among(self, causes: Iterable[tuple[str, str]], now: float) -> list[Note]:
+        """Each cause comes with its operator first."""
+        recent = {one: at for one, at in self._seen_at.items() if now - at <= _REPEAT_SECONDS}
+        present = dict.fromkeys(causes, now)
+        self._seen_at = recent | present
+        return [Note(now, *one) for one in present if one not in recent]
 
 
 @dataclass(frozen=True, slots=True)

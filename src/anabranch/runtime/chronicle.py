@@ -3,13 +3,11 @@
 from collections.abc import Iterable, Mapping
 
 from anabranch.flow.stages import Stage
-from anabranch.model.history import Decision, Moment, Note
+from anabranch.model.history import Decision, Moment, Note, NoteTaker
 from anabranch.runtime.control import Acted
 from anabranch.runtime.progress import OperatorStatus
 
 _MOST_KEPT, _MOST_MOMENTS = 10_000, 4_000
-# A cause that comes and goes is noted again only after it has been gone for this long.
-_REPEAT_SECONDS = 30.0
 
 
 class Chronicle:
@@ -18,7 +16,7 @@ class Chronicle:
         self.notes: tuple[Note, ...] = ()
         self.timeline: tuple[Moment, ...] = ()
         self._stages = stages
-        self._noted_at: dict[tuple[str, str], float] = {}
+        self._note_taker = NoteTaker()
         self._gap = 1.0
         self._before: tuple[float, Mapping[str, OperatorStatus]] | None = None
 
@@ -30,14 +28,9 @@ class Chronicle:
     ) -> None:
         if new := tuple(one.action.by(one.replica, seconds) for one in actions):
             self.decisions = (self.decisions + new)[-_MOST_KEPT:]
-        self._noted_at = {
-            k: at for k, at in self._noted_at.items() if seconds - at <= _REPEAT_SECONDS
-        }
-        for name, operator in operators.items():
-            if cause := operator.held_back:
-                if (name, cause) not in self._noted_at:
-                    self.notes = (*self.notes[-_MOST_KEPT:], Note(seconds, name, cause))
-                self._noted_at[name, cause] = seconds
+        causes = ((name, one.held_back) for name, one in operators.items() if one.held_back)
+        for note in self._note_taker.new_among(causes, seconds):
+            self.notes = (*self.notes[-_MOST_KEPT:], note)
         if not self._before:
             self._before = seconds, operators
         elif seconds >= self._before[0] + self._gap:

@@ -86,12 +86,12 @@ class Steering:
     def _next_order(
         self, deployment: Deployment, working: Collection[Peer]
     ) -> tuple[Peer, MoveTo] | None:
+        if not self._target:
+            return None
         current = {name: Counter[str]() for name in deployment.placement}
         for peer in working:
             current[peer.operator][peer.node] += 1
-        target = {
-            n: _resized(nodes, current[n].total()) for n, nodes in (self._target or {}).items()
-        }
+        target = {n: _resized(nodes, current[n].total()) for n, nodes in self._target.items()}
         moves = [move for move in moves_between(current, target) if move.source and move.target]
         free = Counter({node.name: node.slots for node in deployment.nodes})
         free.subtract(peer.node for peer in working)

@@ -73,8 +73,7 @@ class Bearings:
     def hear(self, message: Bottleneck) -> list[Send]:
         link, me = (message.sender, message.receiver), self._membership.me
         if message.is_current and message.sender == me.node:
-            self._pressed_by = link
-            self._pressed_until = self._now + (_WINDOW + 1) * self._period
+            self._press(link)
         if not self._remember(link, message.bps):
             return []
         rising = Bottleneck(*link, message.bps, False, True) if message.is_rising else None
@@ -148,6 +147,9 @@ class Bearings:
         target, self._target = self._target, None
         return Counter([target] if target else [])
 
+    def _press(self, link: _Link) -> None:
+        self._pressed_by, self._pressed_until = link, self._now + (_WINDOW + 1) * self._period
+
     def _pass_on(self, up: Message | None, down: Message) -> list[Send]:
         membership = self._membership
         if not membership.me.herald or not membership.is_taking_input:
@@ -179,8 +181,8 @@ class Bearings:
         full = {sender.node for sender, (_, busy) in carried.items() if busy > _FULL * seconds}
         earlier, self._suspected = self._suspected, {}
         for node in sorted(full - {me.node}):
-            self.full_link = self._pressed_by = link = node, me.node
-            self._pressed_until = self._now + (_WINDOW + 1) * self._period
+            self.full_link = link = node, me.node
+            self._press(link)
             bps = self._siting().capacity_from(node, bits[node] / seconds)
             self._suspected[node] = bps
             # Streams on a full link take turns, so one look may see far less than it carries.

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 
 from anabranch.model.errors import RunError
-from anabranch.model.history import Moment, Note
+from anabranch.model.history import Moment, Note, NoteTaker
 from anabranch.model.loads import Placement, replica_counts
 from anabranch.model.pipeline import Pipeline
 from anabranch.model.plan import Plan
@@ -20,7 +20,6 @@ MAX_SECONDS = 200_000
 _STARTING_OR_DONE = (Phase.WAITING, Phase.DEPARTING)
 _LEAVING = (Phase.CLOSING, Phase.DRAINING, Phase.DEPARTING)
 _LOOKS_PER_SECOND = 4
-_REPEAT_SECONDS = 30
 
 
 class Recorder:
@@ -37,7 +36,7 @@ class Recorder:
         self._seconds = max(trace.seconds for trace in traces.values())
         self._timeline: list[Moment] = []
         self._notes: list[Note] = []
-        self._noted_at: dict[tuple[str, str], float] = {}
+        self._note_taker = NoteTaker()
         self._replica_seconds: dict[str, float] = dict.fromkeys(pipeline.operators, 0.0)
         self._peaks = Counter(self._sizes)
         self._under = self._over = 0.0
@@ -134,13 +133,9 @@ class Recorder:
             self._on_moment(moment)
 
     def _gather_notes(self) -> None:
-        now = self._world.now
-        for actors in self._world.actors.values():
-            for actor in actors.values():
-                for note in actor.replica.notes.items() if actor.peer.herald else ():
-                    if now - self._noted_at.get(note, -math.inf) > _REPEAT_SECONDS:
-                        self._notes.append(Note(now, *note))
-                    self._noted_at[note] = now
+        actors = (actor for pool in self._world.actors.values() for actor in pool.values())
+        causes = (one for a in actors if a.peer.herald for one in a.replica.notes.items())
+        self._notes += self._note_taker.new_among(causes, self._world.now)
 
 
 def _percentile(delays: list[tuple[float, int]], part: float) -> float:
