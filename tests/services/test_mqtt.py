@@ -7,6 +7,7 @@ import pytest
 from paho.mqtt import publish
 from paho.mqtt.client import CallbackAPIVersion, Client
 from support.commands import ROOT, Background, anabranch, wait_until, write_flow
+from support.stored import copy_stored, written
 
 pytestmark = pytest.mark.usefixtures("folder")
 
@@ -54,6 +55,18 @@ def test_nothing_is_lost_through_a_kill_a_broker_restart_and_a_suspension(mosqui
     send(mosquitto, range(900, 1000))
     with Background(*command):
         wait_until(lambda: arrived() == set(range(-1, 1000)))
+
+
+def test_a_spool_that_a_release_wrote_resumes(mosquitto):
+    """Of its 20 messages, 5 had been processed, and are each the state of their topic."""
+    copy_stored("mqtt-spool")
+    send(mosquitto, [100], "in/0", retain=True)
+    with Background("run", "flow.py", "--state", "state", "--", mosquitto.address) as run:
+        wait_until(lambda: len(written("pairs")) >= 21)
+        run.process.terminate()
+        assert run.process.wait() == 0, run.stderr
+    expected = [[f"in/{n}", n, None] for n in range(20)] + [["in/0", 100, 0]]
+    assert sorted(written("pairs"), key=lambda pair: pair[1]) == expected
 
 
 def test_without_state_it_reconnects_and_drains(mosquitto):

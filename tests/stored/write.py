@@ -1,0 +1,92 @@
+"""Runs the stored flows part of the way and suspends them, which leaves their state folders.
+
+Run it once for each release that changes what is stored, with that release installed:
+
+    python tests/stored/write.py FOLDER BROKER
+
+FOLDER has a copy of the flows, and BROKER is an MQTT broker's host:port. A flow waits for more
+input while the file `follow` exists.
+"""
+
+import contextlib
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from paho.mqtt import publish
+
+RUN = ["-m", "anabranch", "run", "flow.py", "--state", "state", "--snapshot-every", "100ms"]
+PIPES = {
+    "text": "one\ntwo\nthr",
+    "json": "".join(f'{{"n": {n}}}\n' for n in range(20)) + '{"n": ',
+    "table": 'name; note\nann; "first"\nbob; "opens here\n',
+    "titled": "Readings of March\n",
+}
+
+
+def wait_for_lines(name, count):
+    deadline = time.monotonic() + 60
+    while not Path(name).exists() or len(Path(name).read_text().splitlines()) < count:
+        assert time.monotonic() < deadline, f"{name} never had {count} lines"
+        time.sleep(0.05)
+
+
+@contextlib.contextmanager
+def running(*command):
+    Path("follow").touch()
+    process = subprocess.Popen([sys.executable, *command])
+    try:
+        yield
+    finally:
+        process.terminate()
+        Path("follow").unlink()
+    assert process.wait(60) == 0
+
+
+def numbers(command, output, lines):
+    Path("in.txt").write_text("".join(f"{number}\n" for number in range(50)))
+    with running(*command):
+        wait_for_lines(output, lines)
+
+
+def own_classes():
+    with running(*RUN):
+        wait_for_lines("committed.txt", 50)
+
+
+def pipes():
+    for name, text in PIPES.items():
+        os.mkfifo(f"{name}.pipe")
+        os.write(os.open(f"{name}.pipe", os.O_RDWR), text.encode())
+    with running(*RUN):
+        for name, lines in {"text": 2, "json": 5, "table": 1}.items():
+            wait_for_lines(f"{name}.jsonl", lines)
+    for name in PIPES:
+        Path(f"{name}.pipe").unlink()
+
+
+def mqtt_spool(broker):
+    host, port = broker.split(":")
+    # Retained, each on a topic of its own, so that all are there when the source subscribes.
+    messages = [(f"in/{n}", str(n), 1, True) for n in range(20)]
+    publish.multiple(messages, hostname=host, port=int(port))
+    with running(*RUN, "--", broker):
+        wait_for_lines("pairs.jsonl", 5)
+
+
+if __name__ == "__main__":
+    folder, broker = sys.argv[1:]
+    writers = {
+        "keyed-steps": lambda: numbers(RUN, "sums.jsonl", 50),
+        "windows": lambda: numbers(RUN, "sums.jsonl", 12),
+        "own-script": lambda: numbers(["script.py"], "echo.jsonl", 50),
+        "own-classes": own_classes,
+        "pipes": pipes,
+        "mqtt-spool": lambda: mqtt_spool(broker),
+    }
+    for name, write in writers.items():
+        with contextlib.chdir(Path(folder, name)):
+            if not Path("state").exists():
+                write()

@@ -1,0 +1,110 @@
+"""What users stored with a release opens whole. tests/stored/write.py says how it was written."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from support.commands import Background, feed, json_of, read_numbers
+from support.stored import STORED, copy_stored, written
+
+from anabranch.connectors import Message
+from anabranch.connectors.spool import Spool
+
+pytestmark = pytest.mark.usefixtures("folder")
+RESUME = ("run", "flow.py", "--state", "state")
+
+
+def sum_of(key, start, end):
+    return sum(n for n in range(max(start, 0), min(end, 100)) if n % 3 == key)
+
+
+def test_a_saved_plan_opens():
+    files = [STORED / "plan" / name for name in ("pipeline.yaml", "network.yaml", "plan.json")]
+    saved, checked = json.loads(files[2].read_text()), json_of("check", *files)
+    assert (checked["placement"], checked["mst_bps"]) == (saved["placement"], saved["mst_bps"])
+
+
+def test_sums_counts_and_windows_resume():
+    copy_stored("keyed-steps")
+    feed(50, 100)
+    assert json_of(*RESUME)["operators"]["read"]["records_in"] == 50
+    assert sorted(written("sums")) == sorted(sum_of(n % 3, 0, n + 1) for n in range(100))
+    assert sorted(written("counts")) == [[0, 34], [1, 33], [2, 33]]
+    assert sorted(written("windows")) == [
+        [key, start, sum_of(key, start, start + 20)]
+        for key in range(3)
+        for start in range(0, 100, 20)
+    ]
+
+
+def test_sliding_windows_resume_and_so_do_windows_as_keys_and_values():
+    copy_stored("windows")
+    feed(50, 100)
+    assert json_of(*RESUME)["operators"]["read"]["records_in"] == 50
+    starts = range(-10, 100, 10)
+    assert sorted(written("sums")) == [
+        [key, [start, start + 20], sum_of(key, start, start + 20)]
+        for key in range(3)
+        for start in starts
+    ]
+    assert sorted(written("totals")) == [
+        [start, start + 20, sum(sum_of(key, start, start + 20) for key in range(3))]
+        for start in starts
+    ]
+    assert sorted(written("windows")) == [[key, list(starts)] for key in range(3)]
+
+
+def test_the_classes_of_a_flow_file_resume():
+    copy_stored("own-classes")
+    assert json_of(*RESUME)["operators"]["read"]["records_in"] == 50
+    assert sorted(written("seen")) == sorted(
+        [["EVEN", "ODD"][n % 2], n % 3, list(range(n, 100, 6))] for n in range(6)
+    )
+    assert read_numbers("committed.txt") == list(range(100))
+
+
+def test_the_classes_of_a_script_resume():
+    copy_stored("own-script")
+    feed(50, 100)
+    subprocess.run([sys.executable, "script.py"], check=True)
+    assert written("echo") == list(range(100))
+    assert sorted(written("totals")) == [
+        [key, sum_of(key, 0, 100), len(range(key, 100, 3))] for key in range(3)
+    ]
+
+
+def test_pipes_resume_in_the_middle_of_a_line_a_quote_and_a_title():
+    copy_stored("pipes")
+    rest = {
+        "text": "ee\nfour\n",
+        "json": '20}\n{"n": 21}\n',
+        "table": 'and closes here"\ncat; "last"\n',
+        "titled": "place;level\nweir;3\nmill;4\n",
+    }
+    for name in rest:
+        os.mkfifo(f"{name}.pipe")
+    with Background(*RESUME) as run:
+        for name, text in rest.items():
+            Path(f"{name}.pipe").write_text(text)
+        assert run.process.wait() == 0, run.stderr
+    assert written("text") == ["one", "two", "three", "four"]
+    assert written("json") == [{"n": n} for n in range(22)]
+    assert written("table") == [
+        {"name": "ann", "note": "first"},
+        {"name": "bob", "note": "opens here\nand closes here"},
+        {"name": "cat", "note": "last"},
+    ]
+    assert written("titled") == [{"place": "weir", "level": "3"}, {"place": "mill", "level": "4"}]
+
+
+def test_an_mqtt_spool_opens():
+    """tests/services/test_mqtt.py resumes the whole flow, which needs a broker."""
+    copy_stored("mqtt-spool")
+    spooled = Spool(Path("state/connectors/read-0/spool"), 0).take(100)
+    assert {type(message) for message in spooled} == {Message}
+    assert [(one.topic, one.value) for one in spooled] == [
+        (f"in/{n}", b"%d" % n) for n in range(20)
+    ]
