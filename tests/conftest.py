@@ -1,4 +1,9 @@
+import signal
+
 import pytest
+
+# A shell starts a background job with Ctrl-C ignored, and the tests that send it need it heard.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture

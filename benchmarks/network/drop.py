@@ -4,11 +4,11 @@ from dataclasses import dataclass, replace
 from statistics import mean
 
 from anabranch import Plan, plan
-from anabranch.model.loads import evaluate
+from anabranch.emulation import workload
+from anabranch.emulation.run import TestbedRun, new_dial
+from anabranch.model.placement.loads import evaluate
 from anabranch.model.trace import Trace
-from anabranch.runtime.testbed import workload
-from anabranch.runtime.testbed.bench import Bench, new_dial
-from anabranch.scaling.policy import Scaling
+from anabranch.protocol.autoscale.policy import Scaling
 from anabranch.simulation.experiment import Experiment
 
 LOAD, RECORDS_PER_SECOND = 0.9, 2_000
@@ -76,7 +76,7 @@ def simulated(drop, seconds=120, seed=0):
 def on_the_testbed(drop, seconds=50):
     with new_dial() as dial:
         load = workload.synthetic(drop.before, dial, drop.before.mst_bps, None)
-        bench = Bench(drop.before, load, dial, scaling=Scaling())
+        bench = TestbedRun(drop.before, load, dial, scaling=Scaling())
 
         def script():
             yield from bench.offer(drop.offered_bps, 4)

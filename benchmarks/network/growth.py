@@ -8,12 +8,12 @@ from statistics import mean
 from unittest import mock
 
 from anabranch import Plan, load_pipeline, plan
+from anabranch.emulation import workload
+from anabranch.emulation.run import TestbedRun, new_dial
 from anabranch.model.trace import Trace
-from anabranch.runtime.testbed import workload
-from anabranch.runtime.testbed.bench import Bench, new_dial
-from anabranch.scaling.bearings import Bearings
-from anabranch.scaling.policy import Scaling
-from anabranch.scaling.siting import Siting
+from anabranch.protocol.autoscale.policy import Scaling
+from anabranch.protocol.placement.link_monitor import Bearings
+from anabranch.protocol.placement.node_selector import NodeSelector
 from anabranch.simulation.experiment import Experiment
 from benchmarks.network.drop import RECORDS_PER_SECOND
 
@@ -46,10 +46,12 @@ def growth_on(network):
     return Growth(replace(start, pipeline=chain([1, 2 * SIZE], top)), top)
 
 
-def _anywhere(siting, count, found, full):
-    free = [node for node in siting._terrain.homes[siting._me.operator] if node not in full]
+def _anywhere(selector, count, found, full):
+    free = [
+        node for node in selector._placement_view.homes[selector._me.operator] if node not in full
+    ]
     return Counter(
-        random.Random(f"{siting._me.id} {found} {count}").choices(free, k=count) if free else []
+        random.Random(f"{selector._me.id} {found} {count}").choices(free, k=count) if free else []
     )
 
 
@@ -61,8 +63,8 @@ def patches(choice):
     )
     if choice == CHOICES[0]:
         made += [
-            mock.patch.object(Siting, "for_copies", _anywhere),
-            mock.patch.object(Siting, "cost", 0.0),
+            mock.patch.object(NodeSelector, "for_copies", _anywhere),
+            mock.patch.object(NodeSelector, "cost", 0.0),
         ]
     return made
 
@@ -99,7 +101,7 @@ def on_the_testbed(growth, choice, settling=12):
     with new_dial() as dial:
         load = workload.synthetic(growth.start, dial, growth.top_bps, None)
         load = replace(load, rework=_Choosing(choice, load.rework))
-        bench = Bench(growth.start, load, dial, scaling=Scaling())
+        bench = TestbedRun(growth.start, load, dial, scaling=Scaling())
 
         def script():
             for step in range(STEPS):

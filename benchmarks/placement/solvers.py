@@ -11,11 +11,11 @@ from itertools import pairwise, permutations
 from pathlib import Path
 
 from anabranch import plan
-from anabranch.model.loads import evaluate
-from anabranch.model.rates import rates_of
-from anabranch.planning import cp
+from anabranch.model.placement.loads import evaluate
+from anabranch.model.placement.rates import rates_of
+from anabranch.planning.baselines import cp
+from anabranch.planning.encoding.encoder import PlacementLimits
 from anabranch.planning.optimal import pose
-from anabranch.planning.question import Limits
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ def ours(case, time_limit):
 def cp_sat(case, time_limit):
     """The product's own `cp` strategy."""
     question = pose(case.pipeline, case.network)
-    program = cp.Program(question.problem(question.counts, Limits()))
+    program = cp.Program(question.problem(question.counts, PlacementLimits()))
     outcome = program.solve(time_limit)
     placement = (
         None if outcome.units is None else question.placement(question.counts, outcome.units)

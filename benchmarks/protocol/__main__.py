@@ -7,13 +7,13 @@ import sys
 from collections import Counter
 from random import Random
 
-from anabranch.scaling.membership import ProtocolError
-from anabranch.scaling.policy import Scaling
-from anabranch.simulation.explorer import Scenario, explore
-from anabranch.simulation.guards import GUARDS
-from anabranch.simulation.rig import DIAMOND, KEYED_MERGE, MERGE, Rig, chain
-from anabranch.simulation.schedules import Schedule
-from anabranch.simulation.stamping import ViolationError
+from anabranch.protocol.autoscale.policy import Scaling
+from anabranch.protocol.membership import ProtocolError
+from anabranch.verification.explorer import Scenario, explore
+from anabranch.verification.harness import DIAMOND, KEYED_MERGE, MERGE, Harness, chain
+from anabranch.verification.mutants import MUTANTS
+from anabranch.verification.schedules import Schedule
+from anabranch.verification.steps import ViolationError
 
 
 def action_sets(operators, size):
@@ -29,34 +29,40 @@ def one_each(*groups):
 def scenarios():
     """A scenario covers its subsets too, since any action may never be taken."""
     for actions in action_sets("ab", 2):
-        yield "chain of 4", Scenario(Rig(chain("a", "b"), records=2), actions)
-        yield "chain of 4, at most 3", Scenario(Rig(chain("a", "b"), records=1, most=3), actions)
+        yield "chain of 4", Scenario(Harness(chain("a", "b"), records=2), actions)
+        yield (
+            "chain of 4, at most 3",
+            Scenario(Harness(chain("a", "b"), records=1, most=3), actions),
+        )
     for actions in action_sets("ab", 3):
-        yield "chain of 4", Scenario(Rig(chain("a", "b"), records=1), actions)
+        yield "chain of 4", Scenario(Harness(chain("a", "b"), records=1), actions)
     for actions in one_each("abc"):
-        yield "chain of 5", Scenario(Rig(chain(*"abc"), records=1), actions)
+        yield "chain of 5", Scenario(Harness(chain(*"abc"), records=1), actions)
     for actions in action_sets("K", 2):
-        yield "keyed", Scenario(Rig(chain("K"), records=1, is_timed=True), actions)
+        yield "keyed", Scenario(Harness(chain("K"), records=1, is_timed=True), actions)
     for actions in one_each("aK", "KL", "Kb"):
-        yield "keyed chain", Scenario(Rig(chain(*(one[1] for one in actions)), records=1), actions)
+        yield (
+            "keyed chain",
+            Scenario(Harness(chain(*(one[1] for one in actions)), records=1), actions),
+        )
     for actions in one_each("a", "K"):
-        yield "snapshot", Scenario(Rig(chain(actions[0][1]), records=2), (*actions, "#in"))
+        yield "snapshot", Scenario(Harness(chain(actions[0][1]), records=2), (*actions, "#in"))
     for other in ("+a", "-a", ">a", "+b", "-b", ">b"):
-        yield "moves", Scenario(Rig(chain("a", "b"), records=1, most=3), (">a", other))
+        yield "moves", Scenario(Harness(chain("a", "b"), records=1, most=3), (">a", other))
     for other in ("+K", "-K", ">K", "#in"):
-        yield "keyed moves", Scenario(Rig(chain("K"), records=1), (">K", other))
+        yield "keyed moves", Scenario(Harness(chain("K"), records=1), (">K", other))
     for actions in one_each("ab", "bc", "bd"):
-        yield "diamond", Scenario(Rig(DIAMOND, records=1), actions)
+        yield "diamond", Scenario(Harness(DIAMOND, records=1), actions)
     for actions in one_each("a", "c", "d"):
-        yield "diamond", Scenario(Rig(DIAMOND, records=1), ("+b", "-b", *actions))
+        yield "diamond", Scenario(Harness(DIAMOND, records=1), ("+b", "-b", *actions))
     # With a record, which the fork makes two, each of these would be tens of millions of states.
     for actions in one_each("abc", "abd", "bcd"):
-        yield "diamond", Scenario(Rig(DIAMOND, records=0), actions)
+        yield "diamond", Scenario(Harness(DIAMOND, records=0), actions)
 
 
 def _explored(titled):
     title, scenario = titled
-    return f"{title}, {scenario.rig.records} records, {' '.join(scenario.actions)}", explore(
+    return f"{title}, {scenario.harness.records} records, {' '.join(scenario.actions)}", explore(
         scenario
     )
 
@@ -73,8 +79,8 @@ def exhaust():
 
 
 def take_out_guards():
-    results = [explore(guard.taken_out(), by_single_steps=True) for guard in GUARDS]
-    for guard, result in zip(GUARDS, results, strict=True):
+    results = [explore(guard.taken_out(), by_single_steps=True) for guard in MUTANTS]
+    for guard, result in zip(MUTANTS, results, strict=True):
         print(f"\nWithout the rule that {guard.rule}:\n{result}")
     return all(result.violation for result in results)
 
@@ -83,7 +89,7 @@ def one_schedule(seed):
     graphs = [chain(*"abc"), DIAMOND, MERGE, chain(*"abcde")]
     graphs += [chain(*"KL"), chain(*"aKb"), KEYED_MERGE]
     pick = Random(seed).choice
-    rig = Rig(
+    harness = Harness(
         pick(graphs),
         records=pick([3, 20, 100]),
         most=pick([None, 4]),
@@ -91,7 +97,7 @@ def one_schedule(seed):
         groups_at_once=pick([4, 256]),
         scaling=pick([None, Scaling()]),
     )
-    schedule = Schedule(rig, seed)
+    schedule = Schedule(harness, seed)
     try:
         schedule.run()
     except (ViolationError, ProtocolError) as error:

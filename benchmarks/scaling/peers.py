@@ -7,8 +7,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from anabranch.formats.trace_file import load_trace, load_traces
-from anabranch.scaling.policy import Scaling
-from anabranch.simulation.central import Ds2, Flink, Hpa, rule_named
+from anabranch.protocol.autoscale.policy import Scaling
+from anabranch.simulation.central import Ds2, Flink, Hpa, central_policy
 from benchmarks.scaling.chains import C, play
 
 PEAK, RESTART, BATCH_SECONDS = 10 * C, 10, 0.2
@@ -38,7 +38,7 @@ def policies():
     }
     for name, defaults in (("ds2", DS2), ("flink", FLINK)):
         for restart, suffix in ((0, ""), (RESTART, ", restart")):
-            tuned = rule_named(name, 1, 0.7, restart)
+            tuned = central_policy(name, 1, 0.7, restart)
             found[f"{name}, defaults{suffix}"] = replace(defaults, restart=restart)
             found[f"{name}, tuned{suffix}"] = tuned
             found[f"{name}, calm{suffix}"] = replace(tuned, hold=60)

@@ -7,7 +7,7 @@ import argparse
 import math
 from statistics import mean
 
-from anabranch.scaling.policy import POLICIES, Scaling
+from anabranch.protocol.autoscale.policy import POLICIES, Scaling
 from benchmarks.scaling.chains import C, as_published, play, trace_of
 
 NAMES, STEPS, PERIOD = "abcde", 200, 5

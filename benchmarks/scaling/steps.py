@@ -4,7 +4,7 @@ import math
 import time
 from statistics import median
 
-from anabranch.scaling.policy import POLICIES, Scaling
+from anabranch.protocol.autoscale.policy import POLICIES, Scaling
 from anabranch.simulation.experiment import Experiment
 from benchmarks.scaling.chains import as_published, chain, play, trace_of
 
@@ -35,7 +35,7 @@ def speed():
     )
     began = time.perf_counter()
     trial.run()
-    seconds, batches = time.perf_counter() - began, trial.world.tally.batches
+    seconds, batches = time.perf_counter() - began, trial.simulator.counters.batches
     print(f"200 s of 5 x 80 replicas, {batches:,} batches: {seconds:.1f} s")
 
 

@@ -43,46 +43,46 @@ __all__ = [
 _HOMES = {
     "flow.builder": ("Flow", "Stream"),
     "flow.in_process": ("collect",),
-    "flow.keyed_state": ("Window",),
-    "formats.exporting": ("export",),
-    "formats.foreign.api": ("Conversion", "convert"),
+    "flow.state.keyed": ("Window",),
+    "formats.exporters.api": ("export",),
+    "formats.importers.api": ("Conversion", "convert"),
     "formats.network_file": ("load_network",),
     "formats.pipeline_file": ("load_pipeline",),
     "model.errors": ("AnabranchError", "InputError", "NoPlacementError", "RunError"),
-    "model.explanation": ("Explanation",),
+    "model.placement.explanation": ("Explanation",),
     "model.network": ("Network",),
     "model.pipeline": ("Pipeline",),
-    "model.plan": ("Plan",),
+    "model.placement.plan": ("Plan",),
     "planning.api": ("check", "compare", "explain", "plan"),
     "report.page.api": ("to_html",),
     "runtime.api": ("profile", "run"),
-    "runtime.on_ray.probe": ("probe",),
-    "runtime.progress": ("RunStatus",),
-    "runtime.testbed.api": ("Measurement", "testbed"),
+    "runtime.clusters.ray.probe": ("probe",),
+    "runtime.supervisor.status": ("RunStatus",),
+    "emulation.api": ("Measurement", "testbed"),
     "simulation.api": ("simulate",),
     "simulation.result": ("Simulation",),
 }
 
 if TYPE_CHECKING:
     from anabranch import connectors
+    from anabranch.emulation.api import Measurement, testbed
     from anabranch.flow.builder import Flow, Stream
     from anabranch.flow.in_process import collect
-    from anabranch.flow.keyed_state import Window
-    from anabranch.formats.exporting import export
-    from anabranch.formats.foreign.api import Conversion, convert
+    from anabranch.flow.state.keyed import Window
+    from anabranch.formats.exporters.api import export
+    from anabranch.formats.importers.api import Conversion, convert
     from anabranch.formats.network_file import load_network
     from anabranch.formats.pipeline_file import load_pipeline
     from anabranch.model.errors import AnabranchError, InputError, NoPlacementError, RunError
-    from anabranch.model.explanation import Explanation
     from anabranch.model.network import Network
     from anabranch.model.pipeline import Pipeline
-    from anabranch.model.plan import Plan
+    from anabranch.model.placement.explanation import Explanation
+    from anabranch.model.placement.plan import Plan
     from anabranch.planning.api import check, compare, explain, plan
     from anabranch.report.page.api import to_html
     from anabranch.runtime.api import profile, run
-    from anabranch.runtime.on_ray.probe import probe
-    from anabranch.runtime.progress import RunStatus
-    from anabranch.runtime.testbed.api import Measurement, testbed
+    from anabranch.runtime.clusters.ray.probe import probe
+    from anabranch.runtime.supervisor.status import RunStatus
     from anabranch.simulation.api import simulate
     from anabranch.simulation.result import Simulation
 else:

@@ -1,7 +1,7 @@
 import pytest
 
 from anabranch import Flow, InputError, connectors, load_network, load_pipeline, plan
-from anabranch.flow.figures import pipeline_of
+from anabranch.flow.pipeline import pipeline_of
 from anabranch.flow.stages import stages_of
 
 FILE = connectors.Lines("any.txt")

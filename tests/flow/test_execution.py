@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from anabranch import Flow, RunError, connectors
-from anabranch.flow.execution import Execution
+from anabranch.flow.execution.chain import OperatorChain
 from anabranch.flow.stages import stages_of
 
 FILE = connectors.Lines("any.txt")
@@ -12,7 +12,7 @@ FILE = connectors.Lines("any.txt")
 def execution_of(build):
     flow = Flow("test")
     build(flow.source("in", FILE).map("first", lambda record: record)).sink("out", FILE)
-    return Execution(stages_of(flow)["first"])
+    return OperatorChain(stages_of(flow)["first"])
 
 
 def fail_on_3(record):

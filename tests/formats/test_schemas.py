@@ -11,8 +11,8 @@ from support.commands import ROOT
 
 from anabranch import InputError, convert, load_network, load_pipeline
 from anabranch.formats import network_file
-from anabranch.formats.fields import COMMON_KEYS
 from anabranch.formats.operator_keys import OPERATOR_KEYS
+from anabranch.formats.parsing.fields import COMMON_KEYS
 from anabranch.model.network import MAX_NODES
 from anabranch.model.pipeline import GROUPINGS, MAX_OPERATORS, MAX_REPLICAS
 

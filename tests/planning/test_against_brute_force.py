@@ -5,7 +5,7 @@ from support.cases import small_case
 from support.reference import Reference
 
 from anabranch import NoPlacementError, load_network, load_pipeline, plan
-from anabranch.model.loads import evaluate
+from anabranch.model.placement.loads import evaluate
 from anabranch.planning.bound import plain_bound
 from anabranch.planning.optimal import pose
 

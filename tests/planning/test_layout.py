@@ -8,12 +8,12 @@ import pytest
 from support.cases import small_network
 
 from anabranch import load_network, load_pipeline
-from anabranch.model.loads import evaluate
-from anabranch.model.measures import path_latency
-from anabranch.planning.climb import Climb
-from anabranch.planning.groups import groups_of
+from anabranch.model.placement.loads import evaluate
+from anabranch.model.placement.measures import path_latency
+from anabranch.planning.encoding.encoder import PlacementLimits
+from anabranch.planning.encoding.groups import groups_of
 from anabranch.planning.optimal import pose
-from anabranch.planning.question import Limits
+from anabranch.planning.rate_search import RateSearch
 
 
 def core_with_leaves(rng):
@@ -33,7 +33,9 @@ def core_with_leaves(rng):
 
 
 def sustained(problem, units):
-    climb = Climb(replace(problem, least=units, most=units, twins=problem.twins[:0]), float("inf"))
+    climb = RateSearch(
+        replace(problem, least=units, most=units, twins=problem.twins[:0]), float("inf")
+    )
     return climb.best if climb.ask(0) else 0
 
 
@@ -59,7 +61,7 @@ def test_the_kernel_scores_a_placement_as_the_evaluator_does(block):
                 evaluate(pipeline, network, placement).mst_bps,
                 path_latency(pipeline, network, placement),
             )
-            problem = question.problem(question.counts, Limits(max_latency=latency))
+            problem = question.problem(question.counts, PlacementLimits(max_latency=latency))
             assert sustained(problem, units) == pytest.approx(mst), seed
             if latency:
                 assert not sustained(replace(problem, max_latency=latency - 1e-4), units), seed

@@ -12,7 +12,7 @@ from support.commands import anabranch, write_json
 from support.reference import Reference
 
 from anabranch import InputError, NoPlacementError, load_network, load_pipeline, plan
-from anabranch.planning import climb, kernel
+from anabranch.planning import kernel, rate_search
 from anabranch.planning.optimal import Interrupted
 
 
@@ -45,7 +45,9 @@ def test_a_search_cut_short_brackets_the_optimum(looks, monkeypatch):
     cut_short = 0
     for case in known_cases("paper")[20:45]:
         clock = itertools.chain([0] * looks, itertools.repeat(float("inf")))
-        monkeypatch.setattr(climb, "time", type("Clock", (), {"perf_counter": clock.__next__}))
+        monkeypatch.setattr(
+            rate_search, "time", type("Clock", (), {"perf_counter": clock.__next__})
+        )
         found = plan(load_pipeline(case["pipeline"]), load_network(case["network"]))
         assert 0 < found.mst_bps <= case["best_mbps"] * 1e6 * (1 + 1e-4)
         assert found.upper_bound_bps >= case["best_mbps"] * 1e6 * (1 - 1e-9)
@@ -63,7 +65,7 @@ def test_the_time_limit_gives_a_legal_plan_and_a_finite_bound():
 
 
 def test_ctrl_c_ends_the_search_with_the_best_so_far(monkeypatch):
-    tighten = climb.Climb.tighten_bound
+    tighten = rate_search.RateSearch.tighten_bound
     interrupt = threading.Thread(target=os.kill, args=(os.getpid(), signal.SIGINT))
 
     def interrupt_once_it_is_hard(self, effort):
@@ -71,7 +73,7 @@ def test_ctrl_c_ends_the_search_with_the_best_so_far(monkeypatch):
         interrupt.start()
         tighten(self, effort)
 
-    monkeypatch.setattr(climb.Climb, "tighten_bound", interrupt_once_it_is_hard)
+    monkeypatch.setattr(rate_search.RateSearch, "tighten_bound", interrupt_once_it_is_hard)
     pipeline, network = hard_case()
     with pytest.raises(Interrupted) as caught:
         plan(load_pipeline(pipeline), load_network(network), time_limit=3600)

@@ -2,7 +2,7 @@ from collections import Counter
 
 import pytest
 
-from anabranch.scaling.balance import rebalanced, weights_of
+from anabranch.protocol.keys.balance import rebalanced, weights_of
 
 EVEN = weights_of([0] * 256)
 

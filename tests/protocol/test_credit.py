@@ -2,12 +2,12 @@ from collections import Counter
 
 import pytest
 
-from anabranch.replica.events import Credit, Data
-from anabranch.replica.inbox import Inbox
-from anabranch.replica.limits import Limits
-from anabranch.replica.outbox import Outbox
-from anabranch.scaling.messages import Peer
-from anabranch.scaling.route import Route
+from anabranch.protocol.channels.inbox import Inbox
+from anabranch.protocol.channels.outbox import Outbox
+from anabranch.protocol.channels.route import Route
+from anabranch.protocol.events import Credit, Data
+from anabranch.protocol.limits import ReplicaLimits
+from anabranch.protocol.messages import Peer
 
 SENDER = Peer(9, "sender", node="n1")
 READERS = [Peer(id, "reader", node=f"n{id}", index=id) for id in range(3)]
@@ -63,7 +63,7 @@ def test_a_broadcast_reaches_all_and_a_local_stream_only_its_node():
 
 
 def largest_window(seconds_per_record, record_bytes):
-    inbox, now, largest = Inbox(Limits()), 0.0, 0
+    inbox, now, largest = Inbox(ReplicaLimits()), 0.0, 0
     slice = max(1, int(0.02 / seconds_per_record))
     sends = inbox.open([SENDER], 1, 0)
     for _ in range(300):

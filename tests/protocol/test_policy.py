@@ -4,9 +4,9 @@ from random import Random
 import pytest
 
 from anabranch import InputError
-from anabranch.replica.limits import Limits
-from anabranch.replica.meter import Meter
-from anabranch.scaling.policy import Probabilistic, Scaling
+from anabranch.protocol.autoscale.meter import LoadMeter
+from anabranch.protocol.autoscale.policy import Probabilistic, Scaling
+from anabranch.protocol.limits import ReplicaLimits
 
 
 def decisions(load, count=20_000):
@@ -34,7 +34,7 @@ def test_the_slides_three_replicas_at_150_of_100_can_become_seven():
 
 
 def test_load_counts_work_done_and_waiting():
-    meter = Meter(Limits())
+    meter = LoadMeter(ReplicaLimits())
     assert meter.load(10.0, backlog=0) is None
     meter.note(records=100, seconds=1.0)
     assert meter.load(11.0, backlog=50) == pytest.approx(1.5)

@@ -2,10 +2,10 @@
 
 import pytest
 
-from anabranch.scaling.membership import Membership, Phase, ProtocolError
-from anabranch.scaling.messages import Ack, Join, Leave, Peer, Send, Start
+from anabranch.protocol.membership import Membership, Phase, ProtocolError
+from anabranch.protocol.messages import Ack, Join, Leave, Peer, Send, Start
 
-BEFORE, AFTER = Peer(1, "before", keeper=True), Peer(3, "after", keeper=True)
+BEFORE, AFTER = Peer(1, "before", is_permanent=True), Peer(3, "after", is_permanent=True)
 ME, COPY, OTHER_AFTER = Peer(2, "middle"), Peer(4, "middle"), Peer(5, "after")
 
 
@@ -74,7 +74,7 @@ def test_a_copy_applies_departures_that_overtook_its_start():
 
 
 def test_a_keeper_does_not_leave():
-    keeper = started(Peer(2, "middle", keeper=True))
+    keeper = started(Peer(2, "middle", is_permanent=True))
     assert keeper.retire() == []
     assert keeper.phase is Phase.ACTIVE
 

@@ -153,7 +153,7 @@ def test_a_worker_loads_neither_the_planner_nor_the_reports():
     """)
     json_of("run", flow, "--network", *write_json(network=NETWORK))
     modules = set(lines("out.txt"))
-    assert "anabranch.replica.machine" in modules
+    assert "anabranch.protocol.replica" in modules
     assert not modules & {"anabranch.planning", "anabranch.report", "numpy", "rich", "typer"}
 
 

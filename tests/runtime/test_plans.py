@@ -19,9 +19,9 @@ from support.commands import (
 )
 
 from anabranch import Flow, InputError, connectors, profile
-from anabranch.flow.figures import pipeline_of
+from anabranch.flow.pipeline import pipeline_of
 from anabranch.flow.stages import stages_of
-from anabranch.runtime.on_ray.machines import Machine, called, check_matches, named
+from anabranch.runtime.clusters.ray.nodes import RayNode, called, check_matches, named
 
 pytestmark = pytest.mark.usefixtures("folder")
 
@@ -157,7 +157,7 @@ def test_a_fused_steps_stated_selectivity_is_not_counted_on_top_of_the_measured_
 
 
 def machine(address, host, label=None, is_alive=True):
-    return Machine(address, address, host, label, 2, is_alive)
+    return RayNode(address, address, host, label, 2, is_alive)
 
 
 MACHINES = [

@@ -17,7 +17,7 @@ from support.simulations import (
 
 
 def actors(trial, operator):
-    return list(trial.world.actors[operator].values())
+    return list(trial.simulator.actors[operator].values())
 
 
 def set_speed(trial, time, operator, speed):
@@ -25,12 +25,14 @@ def set_speed(trial, time, operator, speed):
         for actor in actors(trial, operator):
             actor.speed = speed
 
-    trial.world.at(time, change)
+    trial.simulator.at(time, change)
 
 
 def stall(trial, time, operator, seconds, which=slice(None)):
-    world = trial.world
-    world.at(time, lambda: [world.stall(one, seconds) for one in actors(trial, operator)[which]])
+    simulator = trial.simulator
+    simulator.at(
+        time, lambda: [simulator.stall(one, seconds) for one in actors(trial, operator)[which]]
+    )
 
 
 def test_a_slow_start_brings_no_overshoot_and_no_oscillation():
@@ -159,8 +161,8 @@ def test_without_a_free_slot_it_stops_says_so_and_shares_the_slots():
 
 def test_a_verdict_of_saturation_ends_when_the_work_changes():
     trial = experiment(uniform_chain("a"), (0, 1), (5, 4), (60, 0))
-    trial.world.cores["local"] = 2
-    trial.world.at(40, trial.world.cores.clear)
+    trial.simulator.cores["local"] = 2
+    trial.simulator.at(40, trial.simulator.cores.clear)
     set_speed(trial, 40, "a", 0.2)
     result = finished(trial)
     assert max(sizes(result, "a", 10, 39)) <= 5 < 20 <= max(sizes(result, "a", 40, 46))
@@ -168,8 +170,8 @@ def test_a_verdict_of_saturation_ends_when_the_work_changes():
 
 def test_on_saturated_cores_it_stops_says_so_and_goes_on_when_they_are_freed():
     trial = experiment(uniform_chain("a"), (0, 1), (5, 8), (200, 0))
-    trial.world.cores["local"] = 4
-    trial.world.at(80, trial.world.cores.clear)
+    trial.simulator.cores["local"] = 4
+    trial.simulator.at(80, trial.simulator.cores.clear)
     result = finished(trial)
     assert "saturated" in causes(result, "a")
     assert max(sizes(result, "a", 20, 80)) <= 7

@@ -17,7 +17,7 @@ from support.simulations import (
 )
 
 from anabranch import load_network, load_pipeline, simulate
-from anabranch.scaling.policy import Scaling
+from anabranch.protocol.autoscale.policy import Scaling
 
 
 @pytest.mark.parametrize(("period", "at", "seed"), [(1, 10, 0), (5, 21.3, 1), (5, 23.9, 2)])

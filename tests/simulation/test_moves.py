@@ -6,7 +6,7 @@ from support.simulations import C, finished, scaling_step, steps
 
 from anabranch import check, load_network, load_pipeline
 from anabranch.model.trace import Trace
-from anabranch.scaling.policy import Scaling
+from anabranch.protocol.autoscale.policy import Scaling
 from anabranch.simulation.experiment import Experiment
 from benchmarks.network import drop, growth
 from benchmarks.placement import cases
@@ -41,8 +41,9 @@ def trial_on(network, step, first, *rows):
 
 def nodes_at(trial, time):
     found = []
-    trial.world.at(
-        time, lambda: found.extend(sorted(a.peer.node for a in trial.world.actors["work"].values()))
+    trial.simulator.at(
+        time,
+        lambda: found.extend(sorted(a.peer.node for a in trial.simulator.actors["work"].values())),
     )
     return found
 

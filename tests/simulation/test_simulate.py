@@ -17,9 +17,9 @@ from support.simulations import (
 )
 
 from anabranch import InputError, NoPlacementError, load_network, load_pipeline, plan, simulate
-from anabranch.replica.events import Data
-from anabranch.simulation.ledger import Ledger
-from anabranch.simulation.world import World
+from anabranch.protocol.events import Data
+from anabranch.simulation.record_tracker import RecordTracker
+from anabranch.simulation.simulator import Simulator
 from benchmarks.placement import cases
 
 WAVE = steps((0, 2), (10, 9), (25, 1), (40, 0))
@@ -55,26 +55,26 @@ def test_a_seed_replays_in_another_process(monkeypatch):
     assert timelines[0] == timelines[1]
 
 
-def test_the_ledger_counts_exactly_what_is_missed_and_repeated():
-    ledger = Ledger()
-    batch, broadcast = ledger.issue(10, 0, 8), ledger.issue(4, 0, 8, readers=[1, 2])
+def test_the_tracker_counts_exactly_what_is_missed_and_repeated():
+    tracker = RecordTracker()
+    batch, broadcast = tracker.issue(10, 0, 8), tracker.issue(4, 0, 8, readers=[1, 2])
     for part, reader in [(batch[2:5], 1), (batch[4:8], 2), (broadcast, 1), (broadcast[:1], 1)]:
-        ledger.take(part, reader)
-    assert (ledger.outstanding, ledger.duplicated) == (4 + 4, 1 + 1)
+        tracker.take(part, reader)
+    assert (tracker.outstanding, tracker.duplicated) == (4 + 4, 1 + 1)
 
 
 @pytest.mark.parametrize("copies", [0, 2])
 def test_a_faulty_channel_shows_in_the_result(copies, monkeypatch):
-    send, harmed = World._send, []
+    send, harmed = Simulator._send, []
 
-    def faulty(world, actor, sent):
-        is_victim = isinstance(sent.message, Data) and world.now > 3 and not harmed
+    def faulty(simulator, actor, sent):
+        is_victim = isinstance(sent.message, Data) and simulator.now > 3 and not harmed
         if is_victim:
             harmed.append(len(sent.message.records))
         for _ in range(copies if is_victim else 1):
-            send(world, actor, sent)
+            send(simulator, actor, sent)
 
-    monkeypatch.setattr(World, "_send", faulty)
+    monkeypatch.setattr(Simulator, "_send", faulty)
     result = experiment(uniform_chain("a"), (0, 3), (6, 0)).run()
     assert [result.lost, result.duplicated] == ([*harmed, 0] if copies == 0 else [0, *harmed])
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from anabranch import InputError, convert, load_network, load_pipeline
-from anabranch.formats.document import parse_document
+from anabranch.formats.parsing.document import parse_document
 
 
 def converted(*contents, **options):

@@ -8,8 +8,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-from anabranch.runtime.testbed.namespaces import Namespaces
-from anabranch.runtime.testbed.wiring import Wiring
+from anabranch.emulation.namespaces import Namespaces
+from anabranch.emulation.wiring import Wiring
 from support.commands import wait_until
 
 PORT = 6379

@@ -2,7 +2,7 @@
 
 from anabranch import load_pipeline
 from anabranch.model.trace import Trace
-from anabranch.scaling.policy import Scaling
+from anabranch.protocol.autoscale.policy import Scaling
 from anabranch.simulation.experiment import Experiment
 
 C = 500

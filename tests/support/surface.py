@@ -13,16 +13,16 @@ from typer.testing import CliRunner
 import anabranch
 from anabranch import connectors
 from anabranch.cli import app
+from anabranch.emulation.run import Trial
 from anabranch.flow.options import Options
 from anabranch.formats.plan_file import NAME_KEYS
-from anabranch.model.explanation import NodeLoss, Upgrade
 from anabranch.model.history import Decision, Moment, Note
-from anabranch.model.loads import Load
-from anabranch.model.measures import Move
+from anabranch.model.placement.explanation import NodeLoss, Upgrade
+from anabranch.model.placement.loads import Load
+from anabranch.model.placement.measures import Move
 from anabranch.report.measurement_text import measurement_data
 from anabranch.report.run_text import run_data
-from anabranch.runtime.progress import OperatorStatus
-from anabranch.runtime.testbed.bench import Trial
+from anabranch.runtime.supervisor.status import OperatorStatus
 from anabranch.simulation.result import OperatorSummary
 
 ROOT = Path(__file__).parents[2]

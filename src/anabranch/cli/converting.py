@@ -64,9 +64,9 @@ def convert(
 
     Example: anabranch convert examples/storm-wordcount.yaml --pin sentences=gateway -o p.yaml
     """
-    from anabranch.formats.fields import FORMAT
-    from anabranch.formats.foreign import api
+    from anabranch.formats.importers import api
     from anabranch.formats.output import is_stdout
+    from anabranch.formats.parsing.fields import FORMAT
 
     if output and is_stdout(output):
         output = None

@@ -26,11 +26,11 @@ def export(
 
     Example: anabranch export examples/running.yaml --to storm -o placement.yaml
     """
-    from anabranch.formats import exporting
+    from anabranch.formats.exporters import api
+    from anabranch.formats.exporters.storm import flux_text
     from anabranch.formats.output import saving
-    from anabranch.formats.storm_config import flux_text
 
-    config = exporting.export(plan, to=to)
+    config = api.export(plan, to=to)
     if output:
         with saving(output, inputs=[plan]) as save:
             save(json_text(config) if output.suffix.lower() == ".json" else flux_text(config))

@@ -11,7 +11,7 @@ from anabranch.cli.options import (
     FlowArgs,
     NetworkFile,
     Output,
-    Report,
+    ReportFile,
     json_text,
     quantity,
     reporting,
@@ -33,7 +33,7 @@ def probe(
     Example: anabranch probe --ray auto -o network.yaml
     """
     from anabranch.report.console import progress_bar
-    from anabranch.runtime.on_ray.probe import probe_data
+    from anabranch.runtime.clusters.ray.probe import probe_data
 
     seconds = quantity("--time-limit", time_limit, parse_duration)
     most = int(quantity("--max-bytes", max_bytes, parse_size) / 8)
@@ -68,7 +68,7 @@ def testbed(
         list[str] | None, typer.Option("--rate", metavar="RATE", help="Try it too; repeatable.")
     ] = None,
     trial_time: Annotated[str, typer.Option(metavar="TIME", help="For each rate.")] = "5s",
-    report: Report = None,
+    report: ReportFile = None,
     as_json: AsJson = False,
 ) -> None:
     """Measure a plan's MST on real links, shaped like the network's, on this machine.
@@ -76,8 +76,8 @@ def testbed(
     Example: anabranch testbed examples/wordcount.yaml examples/edge.yaml
     """
     from anabranch import load_network, load_pipeline
+    from anabranch.emulation import api
     from anabranch.report.measurement_text import measurement_data, show_measurement, show_trial
-    from anabranch.runtime.testbed import api
 
     noise: dict[tuple[str, str], float] = {}
     for pair, bps in map(_background, background or ()):

@@ -22,7 +22,7 @@ FlowArgs = Annotated[
 Output = Annotated[
     Path | None, typer.Option("--output", "-o", metavar="FILE", help="YAML, or JSON by its name.")
 ]
-Report = Annotated[
+ReportFile = Annotated[
     Path | None, typer.Option(metavar="FILE.html", help="Also write a page with pictures.")
 ]
 Slots = Annotated[

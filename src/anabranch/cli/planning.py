@@ -10,7 +10,7 @@ from anabranch.cli.options import (
     AsJson,
     NetworkFile,
     PipelineFile,
-    Report,
+    ReportFile,
     json_text,
     quantity,
     reporting,
@@ -47,7 +47,7 @@ def plan(
     output: Annotated[
         Path | None, typer.Option("--output", "-o", metavar="FILE", help="Save the plan as JSON.")
     ] = None,
-    report: Report = None,
+    report: ReportFile = None,
     as_json: AsJson = False,
 ) -> None:
     """Place a pipeline's operators so that it sustains the most input.
@@ -117,7 +117,7 @@ def compare(
         list[str] | None, typer.Option(metavar="NAME", help="Only these; repeat the option.")
     ] = None,
     time_limit: Annotated[str, typer.Option(metavar="TIME", help="For each strategy.")] = "10s",
-    report: Report = None,
+    report: ReportFile = None,
     as_json: AsJson = False,
 ) -> None:
     """Show every placement strategy side by side.
@@ -157,7 +157,7 @@ def check(
     time_limit: Annotated[
         str, typer.Option(metavar="TIME", help="For finding how much better a placement can be.")
     ] = "1s",
-    report: Report = None,
+    report: ReportFile = None,
     as_json: AsJson = False,
 ) -> None:
     """Score a placement that you have, resource by resource.

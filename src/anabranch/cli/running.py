@@ -13,7 +13,7 @@ from anabranch.cli.options import (
     GrowAt,
     Output,
     Period,
-    Report,
+    ReportFile,
     ShrinkAt,
     Slots,
     TargetLoad,
@@ -23,7 +23,7 @@ from anabranch.cli.options import (
     save_and_print,
 )
 from anabranch.model.units import parse_duration
-from anabranch.scaling.policy import Scaling
+from anabranch.protocol.autoscale.policy import Scaling
 
 FlowFile = Annotated[Path, typer.Argument(metavar="FLOW.py", help="A Python file with a Flow.")]
 
@@ -71,7 +71,7 @@ def run(
     log: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Add events to it, as JSON Lines.")
     ] = None,
-    report: Report = None,
+    report: ReportFile = None,
     as_json: AsJson = False,
 ) -> None:
     """Run a flow as processes that duplicate and delete themselves.

@@ -10,7 +10,7 @@ from anabranch.cli.options import (
     GrowAt,
     Period,
     PipelineFile,
-    Report,
+    ReportFile,
     ShrinkAt,
     Slots,
     TargetLoad,
@@ -20,7 +20,7 @@ from anabranch.cli.options import (
 )
 from anabranch.model.errors import RunError
 from anabranch.model.units import parse_duration
-from anabranch.scaling.policy import Scaling
+from anabranch.protocol.autoscale.policy import Scaling
 
 
 def simulate(
@@ -53,7 +53,7 @@ def simulate(
         str, typer.Option(metavar="TIME", help="What each action of ds2, hpa or flink pauses for.")
     ] = "0s",
     seed: Annotated[int, typer.Option(metavar="N", help="The same seed gives the same run.")] = 0,
-    report: Report = None,
+    report: ReportFile = None,
     as_json: AsJson = False,
 ) -> None:
     """Play a load trace through a pipeline in virtual time, and see how it scales.

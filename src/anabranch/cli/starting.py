@@ -18,7 +18,7 @@ def init(
     """
     import shlex
 
-    from anabranch.formats.fields import FORMAT
+    from anabranch.formats.parsing.fields import FORMAT
     from anabranch.formats.starter import write_starter
 
     names = write_starter(folder)

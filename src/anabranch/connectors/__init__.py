@@ -1,12 +1,12 @@
 """Sources and sinks for a `Flow`, and the classes from which to make one's own."""
 
-from anabranch.connectors.files import Csv, JsonLines, Lines
+from anabranch.connectors.files.api import Csv, JsonLines, Lines
 from anabranch.connectors.kafka import Kafka
 from anabranch.connectors.messages import Message
 from anabranch.connectors.mqtt import Mqtt
 from anabranch.connectors.paced import Paced
 from anabranch.connectors.plain import Callback, Items
-from anabranch.flow.ports import Context, Reader, Sink, Source, Writer
+from anabranch.flow.connector import Context, Reader, Sink, Source, Writer
 
 __all__ = [
     "Callback",

@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, S
 from typing import Any
 
 from anabranch.connectors.messages import Codec, Message, client_library, topics_of
-from anabranch.flow.ports import Context, Reader, Sink, Source, Writer
+from anabranch.flow.connector import Context, Reader, Sink, Source, Writer
 from anabranch.model.errors import InputError, RunError
 
 Partition = tuple[str, int]

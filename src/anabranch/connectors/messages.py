@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 from importlib import import_module
 from typing import Any
 
-from anabranch.connectors.line_formats import as_json
-from anabranch.flow.blame import blamed, show
-from anabranch.flow.ports import Context
+from anabranch.connectors.files.line_formats import as_json
+from anabranch.flow.connector import Context
+from anabranch.flow.errors import show, user_error
 from anabranch.model.errors import InputError, missing_extra
 
 
@@ -40,7 +40,7 @@ class Codec:
                     context.reject(value, error)
                 except Exception:
                     failure = f"the message {show(value)} on {message.topic!r} cannot be decoded"
-                    raise blamed(failure, error) from None
+                    raise user_error(failure, error) from None
             else:
                 records.append((place, replace(message, value=value) if self.metadata else value))
         return records

@@ -12,7 +12,7 @@ from urllib.parse import unquote, urlsplit
 
 from anabranch.connectors.messages import Codec, Message, client_library, topics_of
 from anabranch.connectors.spool import Spool
-from anabranch.flow.ports import Context, Reader, Sink, Source, Writer, for_each_replica
+from anabranch.flow.connector import Context, Reader, Sink, Source, Writer, for_each_replica
 from anabranch.model.errors import InputError, RunError
 
 _ANSWER_SECONDS = 15.0

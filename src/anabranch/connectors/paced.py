@@ -5,8 +5,8 @@ from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from anabranch.flow.ports import Context, Reader, Source
-from anabranch.formats.text import PathLike
+from anabranch.flow.connector import Context, Reader, Source
+from anabranch.formats.parsing.text import PathLike
 from anabranch.formats.trace_file import load_trace
 from anabranch.model.errors import InputError
 from anabranch.model.trace import Trace

@@ -6,9 +6,9 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from itertools import islice
 from typing import Any
 
+from anabranch.flow.connector import Context, Reader, Sink, Source, Writer
 from anabranch.flow.options import check_function
-from anabranch.flow.ports import Context, Reader, Sink, Source, Writer
-from anabranch.formats.fields import Field
+from anabranch.formats.parsing.fields import Field
 from anabranch.model.errors import InputError, Origin
 
 _READ_AHEAD = 4_096

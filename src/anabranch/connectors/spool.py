@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from anabranch.flow.state.stored_names import load_stored
 from anabranch.formats.output import sync_folder
 
 _HEADER = struct.Struct("!II")
@@ -68,4 +69,4 @@ def _batches(path: Path) -> Iterator[list[Any]]:
             size, checksum = _HEADER.unpack(header)
             if not size or zlib.crc32(batch := file.read(size)) != checksum:
                 return
-            yield pickle.loads(batch)
+            yield load_stored(batch)

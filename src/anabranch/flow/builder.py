@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 from datetime import timedelta
 from typing import Any, Literal, Unpack
 
+from anabranch.flow.connector import Sink, Source
 from anabranch.flow.options import Options, check_function, read_step, read_windowing
-from anabranch.flow.ports import Sink, Source
-from anabranch.flow.step import Feed, Kind, Side, Step
-from anabranch.formats.fields import Field
+from anabranch.flow.step import Kind, Side, Step, StepInput
+from anabranch.formats.parsing.fields import Field
 from anabranch.model.errors import Origin
 
 Duration = float | str | timedelta
@@ -40,7 +40,7 @@ class Stream:
     """Records on their way from one step to the next. It may feed several steps."""
 
     _flow: Flow
-    _feeds: tuple[Feed, ...]
+    _feeds: tuple[StepInput, ...]
 
     def map(self, name: str, fn: Callable[..., Any], **options: Unpack[Options]) -> "Stream":
         """Emit `fn(record)` for each record."""
@@ -79,7 +79,7 @@ class Stream:
     def key_by(self, key: Callable[[Any], Any]) -> "Stream":
         """Send records of equal `key(record)` to the same replica of the next step."""
         check_function(key, Field(key, ("key_by",), _caller()))
-        return Stream(self._flow, tuple(Feed(feed.step, key) for feed in self._feeds))
+        return Stream(self._flow, tuple(StepInput(feed.step, key) for feed in self._feeds))
 
     def count(self, name: str, **options: Unpack[Options]) -> "Stream":
         """After `key_by`: emit `(key, n)` for each key when the input ends."""
@@ -140,7 +140,7 @@ def _add(
     name: str,
     kind: Kind,
     action: Any,
-    feeds: tuple[Feed, ...],
+    feeds: tuple[StepInput, ...],
     options: Options,
     **details: Any,
 ) -> Stream:
@@ -155,11 +155,11 @@ def _add(
     flow._steps[name] = replace(read_step(name, kind, action, feeds, call, flow._steps), **details)
     if isinstance(dead_letters := options.get("on_error"), Sink):
         _add_side_sink(flow, name, "errors", dead_letters)
-    return Stream(flow, (Feed(name),))
+    return Stream(flow, (StepInput(name),))
 
 
 def _add_side_sink(flow: Flow, step: str, side: Side, sink: Sink) -> None:
-    _add(flow, f"{step}.{side}", "sink", sink, (Feed(step, side=side),), {})
+    _add(flow, f"{step}.{side}", "sink", sink, (StepInput(step, side=side),), {})
 
 
 def _caller() -> Origin:

@@ -6,12 +6,12 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Any
 
-from anabranch.flow.blame import pickled_records
 from anabranch.flow.builder import Flow
-from anabranch.flow.ends import Ends
-from anabranch.flow.execution import Execution, Outputs
-from anabranch.flow.ports import Context, Reader, Sink, Source, Writer
-from anabranch.flow.stages import Outlet, Stage, stages_of
+from anabranch.flow.connector import Context, Reader, Sink, Source, Writer
+from anabranch.flow.errors import pickled_records
+from anabranch.flow.execution.chain import OperatorChain, Outputs
+from anabranch.flow.execution.connectors import OperatorConnectors
+from anabranch.flow.stages import Stage, StreamEdge, stages_of
 from anabranch.model.errors import InputError, suggest
 
 _BATCH = 256
@@ -48,7 +48,7 @@ def collect(flow: Flow, inputs: Mapping[str, Iterable[Any]] | None = None) -> di
     if not isinstance(flow, Flow):
         raise InputError(f"collect takes a Flow, not {flow!r}.")
     stages = stages_of(flow)
-    sources = {name: stage.steps[0] for name, stage in stages.items() if not stage.inlets}
+    sources = {name: stage.steps[0] for name, stage in stages.items() if not stage.in_edges}
     for name in inputs or ():
         if name not in sources:
             raise InputError(f"inputs: the flow has no source {name!r}. {suggest(name, sources)}")
@@ -67,13 +67,13 @@ class InProcess:
     def __init__(self, stages: Mapping[str, Stage], sources: Mapping[str, Source]) -> None:
         """`sources` stand in for the flow's own."""
         self.busy_seconds = dict.fromkeys(stages, 0.0)
-        self.executions = {name: Execution(stage) for name, stage in stages.items()}
+        self.executions = {name: OperatorChain(stage) for name, stage in stages.items()}
         self._stages = stages
         steps = [step for stage in stages.values() for step in stage.steps]
         self._sinks = {step.name: _Gathered() for step in steps if step.kind == "sink"}
         alone, connectors = Context(0, ["local"]), {**sources, **self._sinks}
         self._ends = {
-            name: Ends(execution, lambda _: alone, {}, connectors)
+            name: OperatorConnectors(execution, lambda _: alone, {}, connectors)
             for name, execution in self.executions.items()
         }
 
@@ -100,15 +100,15 @@ class InProcess:
             self._ends[name].close()
         return {name: sink.records for name, sink in self._sinks.items()}
 
-    def travel(self, sender: str, outlet: Outlet, batch: Sequence[Any]) -> Sequence[Any]:
+    def travel(self, sender: str, edge: StreamEdge, batch: Sequence[Any]) -> Sequence[Any]:
         """What the reader gets: its own copy, as after a hop between processes."""
         arrived: Sequence[Any] = pickle.loads(pickled_records(sender, batch))
         return arrived
 
     def _pass_on(self, name: str, outputs: Outputs, began: float) -> None:
         self.busy_seconds[name] += time.perf_counter() - began
-        for outlet, output in zip(self._stages[name].outlets, outputs, strict=True):
-            batch, reader = self.travel(name, outlet, output) if output else (), outlet.reader.name
+        for edge, output in zip(self._stages[name].out_edges, outputs, strict=True):
+            batch, reader = self.travel(name, edge, output) if output else (), edge.reader.name
             while batch:
                 began = time.perf_counter()
                 count, more = self.executions[reader].process([batch])

@@ -7,9 +7,9 @@ import traceback
 from collections.abc import Sequence
 from pathlib import Path
 
-from anabranch.flow.blame import users_traceback
 from anabranch.flow.builder import Flow
-from anabranch.formats.text import PathLike, unreadable
+from anabranch.flow.errors import users_traceback
+from anabranch.formats.parsing.text import PathLike, unreadable
 from anabranch.model.errors import InputError
 
 # Records name their classes by module, so every process must use the same name. The file's own

@@ -4,10 +4,10 @@ import inspect
 from collections.abc import Callable, Mapping
 from typing import Any, Literal, TypedDict, cast
 
-from anabranch.flow.ports import Sink, Source
-from anabranch.flow.step import STATEFUL, Feed, Kind, Step, Windowing
-from anabranch.formats.fields import Field
+from anabranch.flow.connector import Sink, Source
+from anabranch.flow.step import STATEFUL, Kind, Step, StepInput, Windowing
 from anabranch.formats.operator_keys import OPERATOR_KEYS, read_operator
+from anabranch.formats.parsing.fields import Field
 from anabranch.model import units
 from anabranch.model.pipeline import GROUPINGS, Grouping
 
@@ -43,7 +43,7 @@ def read_step(
     name: str,
     kind: Kind,
     action: Any,
-    feeds: tuple[Feed, ...],
+    feeds: tuple[StepInput, ...],
     call: Field,
     known: Mapping[str, Step],
 ) -> Step:
@@ -117,7 +117,7 @@ def _seconds(field: Field) -> float:
     )
 
 
-def _check_action(kind: Kind, action: Any, feeds: tuple[Feed, ...], call: Field) -> None:
+def _check_action(kind: Kind, action: Any, feeds: tuple[StepInput, ...], call: Field) -> None:
     if kind in STATEFUL and not all(feed.key for feed in feeds):
         raise call.error(f"{kind} needs a key. Put .key_by(...) right before it.")
     if kind in ("source", "sink"):
@@ -137,7 +137,7 @@ def _tolerates(kind: Kind, field: Field) -> bool:
 
 
 def _check_timed(
-    kind: Kind, fuse: bool, feeds: tuple[Feed, ...], field: Field, known: Mapping[str, Step]
+    kind: Kind, fuse: bool, feeds: tuple[StepInput, ...], field: Field, known: Mapping[str, Step]
 ) -> None:
     head = _head_of(known[feeds[0].step], known) if fuse else None
     if kind != "source" and not (head and head.kind == "source" and kind != "sink"):
@@ -157,7 +157,7 @@ def _head_of(step: Step, known: Mapping[str, Step]) -> Step:
     return step
 
 
-def _check_fusable(feeds: tuple[Feed, ...], fields: dict[str, Field]) -> None:
+def _check_fusable(feeds: tuple[StepInput, ...], fields: dict[str, Field]) -> None:
     if len(feeds) != 1 or feeds[0].key:
         raise fields["fuse"].error(
             "a fused step runs inside the one step before it, so it cannot be a source or follow "
@@ -170,7 +170,7 @@ def _check_fusable(feeds: tuple[Feed, ...], fields: dict[str, Field]) -> None:
             )
 
 
-def _grouping(field: Field, feeds: tuple[Feed, ...]) -> Grouping:
+def _grouping(field: Field, feeds: tuple[StepInput, ...]) -> Grouping:
     grouping = field.choice(GROUPINGS)
     if not feeds:
         raise field.error("a source has no input to group. Leave it out.")

@@ -5,11 +5,11 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from anabranch.flow.blame import pickled
+from anabranch.flow.connector import Source
+from anabranch.flow.errors import pickled
 from anabranch.flow.in_process import InProcess
-from anabranch.flow.ports import Source
-from anabranch.flow.stages import Outlet, Stage
-from anabranch.formats.fields import FORMAT
+from anabranch.flow.stages import Stage, StreamEdge
+from anabranch.formats.parsing.fields import FORMAT
 from anabranch.model.errors import InputError
 
 
@@ -18,20 +18,20 @@ class _Measured(InProcess):
         super().__init__(stages, sources)
         self.bytes: Counter[int] = Counter()
         self.records: Counter[int] = Counter()
-        """As they travel, by the `id` of the outlet."""
+        """As they travel, by the `id` of the edge."""
 
-    def travel(self, sender: str, outlet: Outlet, batch: Sequence[Any]) -> Sequence[Any]:
+    def travel(self, sender: str, edge: StreamEdge, batch: Sequence[Any]) -> Sequence[Any]:
         began = time.perf_counter()
-        arrived = super().travel(sender, outlet, batch)
-        for end in (sender, outlet.reader.name):  # One pickles it, and the other unpickles it.
+        arrived = super().travel(sender, edge, batch)
+        for end in (sender, edge.reader.name):  # One pickles it, and the other unpickles it.
             self.busy_seconds[end] += (time.perf_counter() - began) / 2
-        self.bytes[id(outlet)] += len(pickled(batch))
-        self.records[id(outlet)] += len(batch)
+        self.bytes[id(edge)] += len(pickled(batch))
+        self.records[id(edge)] += len(batch)
         return arrived
 
 
 def samples_of(stages: Mapping[str, Stage]) -> dict[str, Source | None]:
-    return {name: s.steps[0].action.for_sampling() for name, s in stages.items() if not s.inlets}
+    return {name: s.steps[0].action.for_sampling() for name, s in stages.items() if not s.in_edges}
 
 
 def measure(
@@ -51,24 +51,25 @@ def measure(
     run.finish()
     # An operator's output is its widest stream, and its other streams are fractions of that.
     widest = {
-        n: max(map(id, s.outlets), key=run.bytes.__getitem__, default=0) for n, s in stages.items()
+        n: max(map(id, s.out_edges), key=run.bytes.__getitem__, default=0)
+        for n, s in stages.items()
     }
     if not any(run.bytes[widest[source]] for source in sources):
         raise InputError(f"the sources of {name!r} gave no record in {seconds:g} s to measure.")
     operators = {}
     for operator, stage in stages.items():
         keys: dict[str, Any] = {}
-        for sender, outlet in stage.inlets:
-            fraction = run.bytes[id(outlet)] / (run.bytes[widest[sender]] or 1)
+        for sender, edge in stage.in_edges:
+            fraction = run.bytes[id(edge)] / (run.bytes[widest[sender]] or 1)
             stream = {
                 "from": sender,
-                "grouping": outlet.grouping,
+                "grouping": edge.grouping,
                 "fraction": _round(fraction or 1e-6),
             }
             keys.setdefault("inputs", []).append(_without_defaults(stream))
-        bytes_in = sum(run.bytes[id(outlet)] for _, outlet in stage.inlets)
+        bytes_in = sum(run.bytes[id(edge)] for _, edge in stage.in_edges)
         bytes_out, records_out = run.bytes[widest[operator]], run.records[widest[operator]]
-        if bytes_in and stage.outlets:
+        if bytes_in and stage.out_edges:
             keys["selectivity"] = _round(bytes_out / bytes_in)
         if records_out:
             keys["record_size"] = (

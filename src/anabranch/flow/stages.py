@@ -4,17 +4,17 @@ from collections.abc import Mapping, Set
 from dataclasses import dataclass, field
 
 from anabranch.flow.builder import Flow, steps_of
-from anabranch.flow.event_time import steps_with_stamps
-from anabranch.flow.step import Feed, Step
+from anabranch.flow.execution.event_time import steps_with_timestamps
+from anabranch.flow.step import Step, StepInput
 from anabranch.model.errors import InputError
 from anabranch.model.pipeline import Grouping
 
 
 @dataclass(frozen=True)
-class Outlet:
+class StreamEdge:
     """A stream that leaves an operator."""
 
-    feed: Feed
+    feed: StepInput
     reader: Step
 
     @property
@@ -26,11 +26,11 @@ class Outlet:
 class Stage:
     steps: list[Step]
     """The first names the operator and takes its input."""
-    outlets: list[Outlet] = field(default_factory=list)
-    inlets: list[tuple[str, Outlet]] = field(default_factory=list)
+    out_edges: list[StreamEdge] = field(default_factory=list)
+    in_edges: list[tuple[str, StreamEdge]] = field(default_factory=list)
     """Each with the operator that it leaves."""
-    taking_stamps: Set[str] = frozenset()
-    emitting_stamps: Set[str] = frozenset()
+    taking_timestamps: Set[str] = frozenset()
+    emitting_timestamps: Set[str] = frozenset()
     """The flow's steps whose records carry their event time."""
 
     @property
@@ -39,12 +39,12 @@ class Stage:
 
     @property
     def upstream(self) -> set[str]:
-        return {sender for sender, _ in self.inlets}
+        return {sender for sender, _ in self.in_edges}
 
     @property
     def can_scale(self) -> bool:
         """A connector and a broadcast each belong to particular replicas."""
-        has_broadcast = any(outlet.grouping == "broadcast" for _, outlet in self.inlets)
+        has_broadcast = any(edge.grouping == "broadcast" for _, edge in self.in_edges)
         return not (self.has_connector or has_broadcast or (self.is_keyed and self.is_local))
 
     @property
@@ -57,13 +57,13 @@ class Stage:
 
     @property
     def is_keyed(self) -> bool:
-        return any(outlet.grouping == "key" for _, outlet in self.inlets)
+        return any(edge.grouping == "key" for _, edge in self.in_edges)
 
     @property
     def is_local(self) -> bool:
         """Whether a `local` stream ties each replica to its node."""
-        outlets = [*self.outlets, *(outlet for _, outlet in self.inlets)]
-        return any(outlet.grouping == "local" for outlet in outlets)
+        out_edges = [*self.out_edges, *(edge for _, edge in self.in_edges)]
+        return any(edge.grouping == "local" for edge in out_edges)
 
 
 def stages_of(flow: Flow) -> dict[str, Stage]:
@@ -72,7 +72,7 @@ def stages_of(flow: Flow) -> dict[str, Stage]:
     if not steps:
         raise InputError(f"the flow {flow.name!r} has no steps. Start with flow.source(...).")
     read = {feed.step for step in steps for feed in step.feeds if not feed.side}
-    taking, emitting = steps_with_stamps(steps)
+    taking, emitting = steps_with_timestamps(steps)
     home: dict[str, Stage] = {}
     for step in steps:
         if step.kind != "sink" and step.name not in read:
@@ -83,9 +83,9 @@ def stages_of(flow: Flow) -> dict[str, Stage]:
             continue
         home[step.name] = Stage([step], [], [], taking, emitting)
         for feed in step.feeds:
-            outlet, sender = Outlet(feed, step), home[feed.step]
-            sender.outlets.append(outlet)
-            home[step.name].inlets.append((sender.name, outlet))
+            edge, sender = StreamEdge(feed, step), home[feed.step]
+            sender.out_edges.append(edge)
+            home[step.name].in_edges.append((sender.name, edge))
     return {name: stage for name, stage in home.items() if stage.name == name}
 
 

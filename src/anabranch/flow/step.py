@@ -26,7 +26,7 @@ Side = Literal["", "errors", "late"]
 
 
 @dataclass(frozen=True)
-class Feed:
+class StepInput:
     """One stream into a step."""
 
     step: str
@@ -50,7 +50,7 @@ class Step:
     kind: Kind
     action: Any
     """The user's function, or the connector."""
-    feeds: tuple[Feed, ...]
+    feeds: tuple[StepInput, ...]
     grouping: Grouping
     """For the feeds that have no key."""
     setup: Callable[[], Any] | None

@@ -4,9 +4,9 @@ import math
 from array import array
 from collections.abc import Iterator, Mapping
 
-from anabranch.formats.fields import clean_name
-from anabranch.formats.table import Row, Table
-from anabranch.formats.text import PathLike
+from anabranch.formats.parsing.fields import clean_name
+from anabranch.formats.parsing.table import Row, Table
+from anabranch.formats.parsing.text import PathLike
 from anabranch.model import units
 from anabranch.model.errors import InputError, listing, suggest
 

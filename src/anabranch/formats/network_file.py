@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from anabranch.formats.document import open_document
-from anabranch.formats.fields import COMMON_KEYS, Field
 from anabranch.formats.matrix import read_matrix
-from anabranch.formats.text import PathLike
+from anabranch.formats.parsing.document import open_document
+from anabranch.formats.parsing.fields import COMMON_KEYS, Field
+from anabranch.formats.parsing.text import PathLike
 from anabranch.model import units
 from anabranch.model.errors import suggest
 from anabranch.model.network import MAX_NODES, Network, Node

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from anabranch.formats.fields import Field
+from anabranch.formats.parsing.fields import Field
 from anabranch.model import units
 from anabranch.model.pipeline import MAX_REPLICAS, Input, Operator
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-from anabranch.formats.text import PathLike
+from anabranch.formats.parsing.text import PathLike
 from anabranch.model.errors import AnabranchError, InputError
 
 

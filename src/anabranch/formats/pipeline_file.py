@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from anabranch.formats.document import open_document
-from anabranch.formats.fields import COMMON_KEYS, Field
 from anabranch.formats.operator_keys import OPERATOR_KEYS, read_fraction, read_operator
-from anabranch.formats.text import PathLike
+from anabranch.formats.parsing.document import open_document
+from anabranch.formats.parsing.fields import COMMON_KEYS, Field
+from anabranch.formats.parsing.text import PathLike
 from anabranch.model.errors import InputError
 from anabranch.model.pipeline import GROUPINGS, MAX_OPERATORS, Input, Operator, Pipeline
 

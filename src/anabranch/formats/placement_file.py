@@ -4,14 +4,14 @@ from collections import Counter
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from anabranch.formats.document import open_document
-from anabranch.formats.fields import Field
-from anabranch.formats.text import PathLike
+from anabranch.formats.parsing.document import open_document
+from anabranch.formats.parsing.fields import Field
+from anabranch.formats.parsing.text import PathLike
 from anabranch.model.errors import counted, suggest
-from anabranch.model.loads import Placement
 from anabranch.model.pipeline import MAX_REPLICAS
-from anabranch.model.plan import Plan
-from anabranch.model.rules import Allowance
+from anabranch.model.placement.loads import Placement
+from anabranch.model.placement.plan import Plan
+from anabranch.model.placement.rules import Allowance
 
 PlacementSource = Plan | PathLike | Mapping[str, Any]
 

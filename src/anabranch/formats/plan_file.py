@@ -4,10 +4,10 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from anabranch.formats.fields import FORMAT
-from anabranch.model.explanation import Explanation
-from anabranch.model.loads import Load
-from anabranch.model.plan import Plan
+from anabranch.formats.parsing.fields import FORMAT
+from anabranch.model.placement.explanation import Explanation
+from anabranch.model.placement.loads import Load
+from anabranch.model.placement.plan import Plan
 
 NAME_KEYS = {
     "link": ("from", "to"),

@@ -7,8 +7,8 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from itertools import pairwise
 
-from anabranch.formats.text import PathLike
-from anabranch.formats.trace_rows import Rows, rows_of_file, rows_of_pairs
+from anabranch.formats.parsing.text import PathLike
+from anabranch.formats.trace_rows import TraceRows, rows_of_file, rows_of_pairs
 from anabranch.model.errors import InputError, counted, listing, suggest
 from anabranch.model.trace import Trace
 
@@ -57,7 +57,7 @@ def load_traces(
 
 
 def _by_source(
-    rows: Rows, shares: Mapping[str, float], events: bool, seconds: float | None
+    rows: TraceRows, shares: Mapping[str, float], events: bool, seconds: float | None
 ) -> dict[str, Trace]:
     spelt = {name.lower(): name for name in shares}
     columns = [c if c in shares else spelt.get(c.lower(), c) for c in rows.columns]
@@ -99,7 +99,7 @@ def _match(place: str, names: list[str], sources: Mapping[str, float]) -> None:
         )
 
 
-def _rates(rows: Rows, column: int, width: int) -> Trace:
+def _rates(rows: TraceRows, column: int, width: int) -> Trace:
     for row in rows.rows:
         if len(row.values) != width:
             wanted = "two: time,rate" if width == 1 else f"{width + 1}, as in the header"
@@ -122,14 +122,14 @@ def _rates(rows: Rows, column: int, width: int) -> Trace:
     return Trace(tuple(row.time - rows.rows[0].time for row in rows.rows), rates)
 
 
-def _looks_like_events(rows: Rows) -> bool:
+def _looks_like_events(rows: TraceRows) -> bool:
     """Rates are sampled on a grid, each time once. Events come whenever they come."""
     gaps = Counter(round(later.time - row.time, 6) for row, later in pairwise(rows.rows))
     is_irregular = len(gaps) > gaps.total() / 2 or gaps[0] > gaps.total() / 10
     return len(rows.rows) >= _LEAST_EVENTS and is_irregular
 
 
-def _counted_events(rows: Rows, seconds: float | None) -> Trace:
+def _counted_events(rows: TraceRows, seconds: float | None) -> Trace:
     """Counted in bins that will each last about a second."""
     times = sorted(row.time for row in rows.rows)
     if len(times) < 2 or times[0] == times[-1]:

@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from anabranch.formats import dates
-from anabranch.formats.table import Table
-from anabranch.formats.text import PathLike
+from anabranch.formats.parsing import dates
+from anabranch.formats.parsing.table import Table
+from anabranch.formats.parsing.text import PathLike
 from anabranch.model import units
 from anabranch.model.errors import InputError
 
@@ -23,7 +23,7 @@ _EPOCH_UNITS = ((1e17, 1e9), (1e14, 1e6), (1e11, 1e3))
 
 
 @dataclass(frozen=True, slots=True)
-class Row:
+class TraceRow:
     place: str
     time_text: str
     time: float
@@ -31,23 +31,23 @@ class Row:
 
 
 @dataclass
-class Rows:
+class TraceRows:
     name: str
     table: Table | None = None
     columns: list[str] = field(default_factory=list)
     """The header's names for the values, if there is a header."""
-    rows: list[Row] = field(default_factory=list)
+    rows: list[TraceRow] = field(default_factory=list)
     day_first: bool | None = None
     time_unit_seconds: float | None = None
     """The unit of bare times, if the header names one."""
 
     def add(self, place: str, time: str, values: list[str]) -> None:
         try:
-            self.rows.append(Row(place, time, self._seconds(time), values))
+            self.rows.append(TraceRow(place, time, self._seconds(time), values))
         except ValueError as error:
             raise InputError(f"{place}: {error}") from None
 
-    def rate(self, row: Row, column: int) -> float:
+    def rate(self, row: TraceRow, column: int) -> float:
         text = row.values[column]
         try:
             return units.parse_number(self._plain(text))
@@ -75,8 +75,8 @@ class Rows:
         return number / next((finer for least, finer in _EPOCH_UNITS if number >= least), 1)
 
 
-def rows_of_pairs(pairs: Iterable[tuple[float, float]], name: str) -> Rows:
-    found = Rows(name)
+def rows_of_pairs(pairs: Iterable[tuple[float, float]], name: str) -> TraceRows:
+    found = TraceRows(name)
     if not isinstance(pairs, Iterable):
         raise InputError(f"{name}: {pairs!r} is neither a file nor a list of (time, rate) pairs.")
     for index, pair in enumerate(pairs):
@@ -88,9 +88,9 @@ def rows_of_pairs(pairs: Iterable[tuple[float, float]], name: str) -> Rows:
     return found
 
 
-def rows_of_file(path: PathLike) -> Rows:
+def rows_of_file(path: PathLike) -> TraceRows:
     table = Table(path)
-    found = Rows(str(path), table)
+    found = TraceRows(str(path), table)
     time_column, time_cells, has_index, heading = 0, 1, False, ""
     timed: list[tuple[int, str, list[str]]] = []
     for line, row in table.rows():

@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
 
-from anabranch.formats.arguments import argument, rate_of, seconds_of
+from anabranch.formats.parsing.arguments import argument, rate_of, seconds_of
 from anabranch.formats.placement_file import PlacementSource, load_complete, load_running
 from anabranch.model.errors import (
     AnabranchError,
@@ -18,24 +18,25 @@ from anabranch.model.errors import (
     NoPlacementError,
     expect_loaded,
 )
-from anabranch.model.explanation import Explanation
-from anabranch.model.loads import Placement, evaluate
-from anabranch.model.measures import moves_between
 from anabranch.model.network import Network
 from anabranch.model.pipeline import MAX_REPLICAS, Pipeline
-from anabranch.model.plan import Comparison, Plan
-from anabranch.model.rules import allowances, broken_rule
-from anabranch.planning import baselines, cp, whatif
-from anabranch.planning.climb import TOLERANCE
+from anabranch.model.placement.explanation import Explanation
+from anabranch.model.placement.loads import Placement, evaluate
+from anabranch.model.placement.measures import moves_between
+from anabranch.model.placement.plan import Comparison, Plan
+from anabranch.model.placement.rules import allowances, broken_rule
+from anabranch.planning import whatif
+from anabranch.planning.baselines import cp, heuristics
+from anabranch.planning.baselines.greedy import seat_all
+from anabranch.planning.encoding.encoder import PlacementLimits
 from anabranch.planning.optimal import Interrupted, Optimal, pose
-from anabranch.planning.question import Limits
-from anabranch.planning.seating import seat_all
+from anabranch.planning.rate_search import TOLERANCE
 
 _BASELINES = {
-    "greedy-slots": baselines.greedy_slots,
-    "greedy-distance": baselines.greedy_distance,
-    "graph-partitioning": baselines.graph_partitioning,
-    "round-robin": baselines.round_robin,
+    "greedy-slots": heuristics.greedy_slots,
+    "greedy-distance": heuristics.greedy_distance,
+    "graph-partitioning": heuristics.graph_partitioning,
+    "round-robin": heuristics.round_robin,
 }
 STRATEGIES = ("optimal", "cp", *_BASELINES)
 
@@ -68,7 +69,7 @@ def plan(
     seconds, rate_bps = seconds_of("time_limit", time_limit), rate_of(rate)
     if max_moves is not None and current is None:
         raise InputError("a limit on moves needs the current placement to count them from.")
-    limits = Limits(
+    limits = PlacementLimits(
         None if max_latency is None else seconds_of("max_latency", max_latency),
         None if current is None else load_running(current, pipeline.operators),
         None
@@ -170,7 +171,9 @@ def explain(
     """
     _expect_model(pipeline, network)
     seconds = seconds_of("time_limit", time_limit)
-    limits = Limits(None if max_latency is None else seconds_of("max_latency", max_latency))
+    limits = PlacementLimits(
+        None if max_latency is None else seconds_of("max_latency", max_latency)
+    )
     base = Optimal(pipeline, network, limits, seconds / 2).plan(with_ties_broken=False)
     return whatif.explain(base, limits, seconds - base.solve_seconds)
 
@@ -203,7 +206,7 @@ def _yardstick(
     pipeline: Pipeline, network: Network, seconds: float, at_most: float = _YARDSTICK_SECONDS
 ) -> Plan | None:
     try:
-        search = Optimal(pipeline, network, Limits(), min(seconds, at_most))
+        search = Optimal(pipeline, network, PlacementLimits(), min(seconds, at_most))
         return search.plan(with_ties_broken=False)
     except Interrupted:
         raise KeyboardInterrupt from None

@@ -2,11 +2,11 @@
 
 import math
 
-from anabranch.model.rates import rates_of
-from anabranch.planning.question import Question
+from anabranch.model.placement.rates import rates_of
+from anabranch.planning.encoding.encoder import Encoder
 
 
-def plain_bound(question: Question) -> float:
+def plain_bound(question: Encoder) -> float:
     """No replica outruns the fastest node, and operators too large for one node use some link."""
     counts, network, nodes = question.counts, question.network, question.nodes
     rates = rates_of(question.pipeline, {name: least for name, (least, _) in counts.items()})

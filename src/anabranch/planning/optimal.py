@@ -7,20 +7,20 @@ from dataclasses import replace
 from typing import Self
 
 from anabranch.model.errors import InputError, NoPlacementError
-from anabranch.model.loads import evaluate
 from anabranch.model.network import Network
 from anabranch.model.pipeline import Pipeline
-from anabranch.model.plan import Plan
-from anabranch.model.rules import allowances
+from anabranch.model.placement.loads import evaluate
+from anabranch.model.placement.plan import Plan
+from anabranch.model.placement.rules import allowances
 from anabranch.model.units import format_duration, format_rate
 from anabranch.planning.bound import plain_bound
-from anabranch.planning.climb import TOLERANCE, OutOfTimeError
-from anabranch.planning.descent import Descent
-from anabranch.planning.question import Limits, Question
+from anabranch.planning.encoding.encoder import Encoder, PlacementLimits
+from anabranch.planning.limit_search import LimitSearch
+from anabranch.planning.rate_search import TOLERANCE, OutOfTimeError
 from anabranch.planning.reasons import why_none
 from anabranch.planning.shortage import check_room
-from anabranch.planning.sizing import Found, Sizing
-from anabranch.planning.ties import break_ties
+from anabranch.planning.sizing import SizedPlacement, Sizing
+from anabranch.planning.tie_breaking import break_ties
 
 _EFFORT_ON_RATES = 400
 _LONGEST_TRAIL = 200_000_000
@@ -33,11 +33,11 @@ class Interrupted(KeyboardInterrupt):
         self.plan = plan
 
 
-def pose(pipeline: Pipeline, network: Network, with_latency: bool = False) -> Question:
+def pose(pipeline: Pipeline, network: Network, with_latency: bool = False) -> Encoder:
     """Raises `InputError` if the files disagree, and `NoPlacementError` if room is short."""
     allowed = allowances(pipeline, network)
     check_room(pipeline, network, allowed)
-    question = Question(pipeline, network, allowed, with_latency)
+    question = Encoder(pipeline, network, allowed, with_latency)
     replicas, places = (
         sum(most for _, most in question.counts.values()),
         question.layout.regions // 2,
@@ -63,14 +63,14 @@ class Optimal:
     """One search: for the highest MST, or with a `rate` for the fewest nodes that sustain it."""
 
     def __init__(
-        self, pipeline: Pipeline, network: Network, limits: Limits, time_limit: float
+        self, pipeline: Pipeline, network: Network, limits: PlacementLimits, time_limit: float
     ) -> None:
         self._began = time.perf_counter()
         self._time_limit = time_limit
         self._limits = limits
         self._question = pose(pipeline, network, limits.max_latency is not None)
         self._sizing = Sizing(self._question, limits, self._at(1))
-        self._descent: Descent | None = None
+        self._descent: LimitSearch | None = None
         self._best_mst: float | None = None
         self._was_cut_short = False
 
@@ -115,14 +115,14 @@ class Optimal:
         if best.found.mst < target:
             raise self._too_fast(rate, self._plan(best.found, 0))
         self._best_mst = best.found.mst
-        self._descent = descent = Descent(self._question, self._limits, "max_nodes", best.found)
+        self._descent = descent = LimitSearch(self._question, self._limits, "max_nodes", best.found)
         with contextlib.suppress(OutOfTimeError):
             descent.run(target, self._at(0.9))
         self._limits = descent.limits
         if descent.found is not best.found:
             self._maximise(descent.found, self._at(1), _EFFORT_ON_RATES)
 
-    def _maximise(self, start: Found | None, deadline: float, effort: float) -> Sizing:
+    def _maximise(self, start: SizedPlacement | None, deadline: float, effort: float) -> Sizing:
         self._sizing = Sizing(self._question, self._limits, deadline, start)
         try:
             self._sizing.maximise(effort)
@@ -144,12 +144,12 @@ class Optimal:
             f"{format_duration(self._time_limit)}, though one may exist. The best is {limited}."
         )
 
-    def _found(self) -> Found | None:
+    def _found(self) -> SizedPlacement | None:
         if self._descent and self._limits.max_nodes is None:
             return self._descent.found
         return self._sizing.found
 
-    def _plan(self, found: Found, seconds: float) -> Plan:
+    def _plan(self, found: SizedPlacement, seconds: float) -> Plan:
         pipeline, network = self._question.pipeline, self._question.network
         evaluation = evaluate(pipeline, network, found.placement)
         is_best = self._sizing.is_proved and (
@@ -165,7 +165,7 @@ class Optimal:
             pipeline,
             network,
             evaluation,
-            limited=replace(self._limits, current=None) != Limits(),
+            limited=replace(self._limits, current=None) != PlacementLimits(),
         )
         if self._best_mst is None:
             return plan

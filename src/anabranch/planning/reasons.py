@@ -5,17 +5,17 @@ import math
 from dataclasses import replace
 
 from anabranch.model.errors import counted, listing
-from anabranch.model.loads import evaluate
+from anabranch.model.placement.loads import evaluate
 from anabranch.model.units import format_duration
-from anabranch.planning.climb import OutOfTimeError
-from anabranch.planning.descent import Descent, Limit
-from anabranch.planning.question import Limits, Question
+from anabranch.planning.encoding.encoder import Encoder, PlacementLimits
+from anabranch.planning.limit_search import Limit, LimitSearch
+from anabranch.planning.rate_search import OutOfTimeError
 from anabranch.planning.sizing import Sizing
 
 _EFFORT = 200
 
 
-def why_none(question: Question, limits: Limits, deadline: float) -> str:
+def why_none(question: Encoder, limits: PlacementLimits, deadline: float) -> str:
     """Lift one demand after another, and blame the first whose lifting lets a placement exist."""
     if limits.max_moves is not None:
         unlimited = replace(limits, max_moves=None)
@@ -26,7 +26,7 @@ def why_none(question: Question, limits: Limits, deadline: float) -> str:
                 f"nearest takes {hint}{least.value}. Replicas of a lost node count as moves too."
             )
     if limits.max_latency is not None and (
-        least := _least(question, Limits(), "max_latency", deadline)
+        least := _least(question, PlacementLimits(), "max_latency", deadline)
     ):
         return (
             f"none keeps every path within {format_duration(limits.max_latency)} of link latency; "
@@ -36,20 +36,22 @@ def why_none(question: Question, limits: Limits, deadline: float) -> str:
     return _missing_route(question) or why_unpackable(question)
 
 
-def _least(question: Question, limits: Limits, limit: Limit, deadline: float) -> Descent | None:
+def _least(
+    question: Encoder, limits: PlacementLimits, limit: Limit, deadline: float
+) -> LimitSearch | None:
     found = Sizing(question, limits, math.inf).reach(0, _EFFORT)
     if not found:
         return None
-    descent = Descent(question, limits, limit, found)
+    descent = LimitSearch(question, limits, limit, found)
     with contextlib.suppress(OutOfTimeError):
         descent.run(0, deadline, _EFFORT)
     return descent
 
 
-def _missing_route(question: Question) -> str | None:
+def _missing_route(question: Encoder) -> str | None:
     connected = replace(question.network, default_bps=math.inf)
-    relaxed = Question(question.pipeline, connected, question.allowances)
-    found = Sizing(relaxed, Limits(), math.inf).reach(0, _EFFORT)
+    relaxed = Encoder(question.pipeline, connected, question.allowances)
+    found = Sizing(relaxed, PlacementLimits(), math.inf).reach(0, _EFFORT)
     loads = evaluate(question.pipeline, question.network, found.placement).loads if found else []
     if not loads or loads[0].kind != "no_route":
         return None
@@ -61,7 +63,7 @@ def _missing_route(question: Question) -> str | None:
     )
 
 
-def why_unpackable(question: Question) -> str:
+def why_unpackable(question: Encoder) -> str:
     tied = [
         f"{_sized(question, stream.sender)} and {_sized(question, name)}"
         for name, operator in question.pipeline.operators.items()
@@ -80,7 +82,7 @@ def why_unpackable(question: Question) -> str:
     )
 
 
-def _sized(question: Question, operator: str) -> str:
+def _sized(question: Encoder, operator: str) -> str:
     least, most = question.counts[operator]
     size = f"{least} to {most} replicas" if least < most else counted(least, "replica")
     return f"{operator!r} ({size})"

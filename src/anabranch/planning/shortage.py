@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from anabranch.model.errors import NoPlacementError, counted, listing
 from anabranch.model.network import Network
 from anabranch.model.pipeline import Operator, Pipeline
-from anabranch.model.rules import RESOURCE_TOLERANCE, Allowance, held, overfull
+from anabranch.model.placement.rules import RESOURCE_TOLERANCE, Allowance, held, overfull
 from anabranch.model.units import Amount
 
 

@@ -11,15 +11,15 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from anabranch.model.loads import Placement, replica_counts
-from anabranch.model.rates import rates_of
-from anabranch.planning.climb import TOLERANCE, Climb, OutOfTimeError
-from anabranch.planning.groups import Counts, groups_of
-from anabranch.planning.question import Limits, Question
+from anabranch.model.placement.loads import Placement, replica_counts
+from anabranch.model.placement.rates import rates_of
+from anabranch.planning.encoding.encoder import Encoder, PlacementLimits
+from anabranch.planning.encoding.groups import Counts, groups_of
+from anabranch.planning.rate_search import TOLERANCE, OutOfTimeError, RateSearch
 
 
 @dataclass(frozen=True)
-class Found:
+class SizedPlacement:
     placement: Placement
     mst: float
 
@@ -32,7 +32,11 @@ class Sizing:
     """Its findings stay valid when a time limit or Ctrl-C ends a method early."""
 
     def __init__(
-        self, question: Question, limits: Limits, deadline: float, found: Found | None = None
+        self,
+        question: Encoder,
+        limits: PlacementLimits,
+        deadline: float,
+        found: SizedPlacement | None = None,
     ) -> None:
         """`found` is a placement within the limits that is already known."""
         self.found = found
@@ -64,7 +68,7 @@ class Sizing:
 
     def reach(
         self, target: float, effort: float = math.inf, like: Placement | None = None
-    ) -> Found | None:
+    ) -> SizedPlacement | None:
         """Any placement that sustains `target`. `is_proved` then tells whether None is certain."""
         self._target, self._like = target, like or self._like
         self.is_proved = self._exhaust(self._question.counts, effort)
@@ -81,18 +85,18 @@ class Sizing:
     def _is_satisfied(self) -> bool:
         return bool(self.found and (self._target is not None or self.found.mst >= self.upper))
 
-    def _climb(self, counts: Counts) -> Climb:
+    def _climb(self, counts: Counts) -> RateSearch:
         if self._tried and time.perf_counter() > self._deadline:
             raise OutOfTimeError
         self._tried.add(tuple(counts.values()))
         problem = self._question.problem(
             counts, self._limits, self.found.placement if self.found else self._like
         )
-        return Climb(problem, self._deadline, self.found.mst if self.found else 0.0)
+        return RateSearch(problem, self._deadline, self.found.mst if self.found else 0.0)
 
-    def _keep(self, counts: Counts, climb: Climb) -> None:
+    def _keep(self, counts: Counts, climb: RateSearch) -> None:
         if climb.units is not None:
-            self.found = Found(self._question.placement(counts, climb.units), climb.best)
+            self.found = SizedPlacement(self._question.placement(counts, climb.units), climb.best)
 
     def _try(self, counts: Counts, effort: float) -> bool:
         """Search one box for `effort` times the quick budget. True if that settles it."""

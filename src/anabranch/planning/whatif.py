@@ -8,16 +8,16 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from anabranch.model.errors import NoPlacementError
-from anabranch.model.explanation import Explanation, NodeLoss, Upgrade, UpgradeKind
 from anabranch.model.network import Network, Node
 from anabranch.model.pipeline import Pipeline
-from anabranch.model.plan import Plan
-from anabranch.model.rules import allowances
+from anabranch.model.placement.explanation import Explanation, NodeLoss, Upgrade, UpgradeKind
+from anabranch.model.placement.plan import Plan
+from anabranch.model.placement.rules import allowances
 from anabranch.model.units import format_rate
-from anabranch.planning.climb import OutOfTimeError
+from anabranch.planning.encoding.encoder import PlacementLimits
 from anabranch.planning.optimal import NotInTimeError, Optimal, pose
-from anabranch.planning.question import Limits
-from anabranch.planning.sizing import Found, Sizing
+from anabranch.planning.rate_search import OutOfTimeError
+from anabranch.planning.sizing import SizedPlacement, Sizing
 
 _UPGRADES_SHOWN = 5
 
@@ -32,7 +32,7 @@ class _Change:
     apply: Callable[[], Model]
 
 
-def explain(base: Plan, limits: Limits, time_limit: float) -> Explanation:
+def explain(base: Plan, limits: PlacementLimits, time_limit: float) -> Explanation:
     """Losses get up to half of the time, and upgrades the rest."""
     began = time.perf_counter()
     losses = _losses(base, limits, began + time_limit / 2)
@@ -51,7 +51,7 @@ def _time_for_one(deadline: float, left: int, base: Plan) -> float:
     return min(remaining, max(4 * remaining / left, min(2 * base.solve_seconds, remaining / 4)))
 
 
-def _losses(base: Plan, limits: Limits, deadline: float) -> list[NodeLoss]:
+def _losses(base: Plan, limits: PlacementLimits, deadline: float) -> list[NodeLoss]:
     network = base.network
     used = {node for nodes in base.placement.values() for node in nodes}
     size = len(network.nodes)
@@ -94,7 +94,7 @@ def _without(base: Plan, name: str) -> Network:
     return replace(_with_node(network, lost, gone), bandwidths=bandwidths)
 
 
-def _upgrades(base: Plan, limits: Limits, deadline: float) -> tuple[list[Upgrade], int]:
+def _upgrades(base: Plan, limits: PlacementLimits, deadline: float) -> tuple[list[Upgrade], int]:
     if base.mst_bps == math.inf:
         return [], 0
     total = _count_changes(base)
@@ -105,7 +105,7 @@ def _upgrades(base: Plan, limits: Limits, deadline: float) -> tuple[list[Upgrade
         with contextlib.suppress(NoPlacementError):
             question = pose(*change.apply(), limits.max_latency is not None)
             # Only the rate of this placement matters: it is the floor, and where the search starts.
-            floor = Found(base.placement, base.mst_bps * (1 + 1e-6))
+            floor = SizedPlacement(base.placement, base.mst_bps * (1 + 1e-6))
             sizing = Sizing(question, limits, time.perf_counter() + seconds, floor)
             with contextlib.suppress(OutOfTimeError):
                 sizing.maximise()

@@ -10,10 +10,10 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from anabranch.formats.fields import FORMAT
 from anabranch.formats.output import has_content
+from anabranch.formats.parsing.fields import FORMAT
 from anabranch.model.errors import InputError
-from anabranch.runtime.progress import RunStatus
+from anabranch.runtime.supervisor.status import RunStatus
 
 
 @contextlib.contextmanager

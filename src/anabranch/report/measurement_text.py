@@ -4,13 +4,13 @@ import sys
 from dataclasses import asdict
 from typing import Any
 
-from anabranch.formats.fields import FORMAT
+from anabranch.emulation.api import Measurement
+from anabranch.emulation.run import Trial
+from anabranch.formats.parsing.fields import FORMAT
 from anabranch.formats.plan_file import plan_data
 from anabranch.model.units import format_rate
 from anabranch.report.console import open_console, say
 from anabranch.report.plan_text import show_plan
-from anabranch.runtime.testbed.api import Measurement
-from anabranch.runtime.testbed.bench import Trial
 
 
 def show_trial(trial: Trial) -> None:

@@ -8,8 +8,8 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from anabranch.model.errors import InputError
-from anabranch.runtime.hub import LOOPBACK
-from anabranch.runtime.progress import RunStatus
+from anabranch.runtime.net.reactor import LOOPBACK
+from anabranch.runtime.supervisor.status import RunStatus
 
 _BY_OPERATOR = (
     (CounterMetricFamily, "records_in", "records_in", "Records taken."),

@@ -7,10 +7,10 @@ from collections.abc import Mapping
 from rich.console import Console
 
 from anabranch.model.errors import counted, listing, spread
-from anabranch.model.explanation import Explanation
-from anabranch.model.loads import Load
-from anabranch.model.measures import Move
-from anabranch.model.plan import Plan
+from anabranch.model.placement.explanation import Explanation
+from anabranch.model.placement.loads import Load
+from anabranch.model.placement.measures import Move
+from anabranch.model.placement.plan import Plan
 from anabranch.model.units import format_duration, format_rate
 from anabranch.report.console import plain_table, say, show_table
 

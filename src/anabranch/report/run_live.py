@@ -14,7 +14,7 @@ from rich.text import Text
 from anabranch.model.errors import InputError, counted, spread
 from anabranch.report.console import open_console, plain_table, say
 from anabranch.report.plan_text import show_plan
-from anabranch.runtime.progress import RunStatus
+from anabranch.runtime.supervisor.status import RunStatus
 
 _LINE_SECONDS = 2.0
 _DRAINING = "Stopping: the records under way are being finished. Ctrl-C again aborts."

@@ -6,12 +6,12 @@ from typing import Any
 
 from rich.console import Console
 
-from anabranch.formats.fields import FORMAT
+from anabranch.formats.parsing.fields import FORMAT
 from anabranch.formats.plan_file import plan_data
 from anabranch.model.errors import counted, spread
 from anabranch.model.history import Decision
 from anabranch.report.console import plain_table, say, show_table
-from anabranch.runtime.progress import RunStatus
+from anabranch.runtime.supervisor.status import RunStatus
 
 RUN_COLUMNS = (
     "operator",

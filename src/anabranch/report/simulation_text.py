@@ -6,7 +6,7 @@ from typing import Any
 
 from rich.console import Console
 
-from anabranch.formats.fields import FORMAT
+from anabranch.formats.parsing.fields import FORMAT
 from anabranch.formats.plan_file import plan_data
 from anabranch.model.errors import counted
 from anabranch.model.units import format_duration

@@ -9,24 +9,24 @@ from typing import Any
 
 from anabranch.flow import profiling
 from anabranch.flow.builder import Flow
-from anabranch.flow.figures import pipeline_of
 from anabranch.flow.loading import is_loading, load_flow
+from anabranch.flow.pipeline import pipeline_of
 from anabranch.flow.stages import Stage, stages_of
-from anabranch.formats.arguments import argument, seconds_of
+from anabranch.formats.parsing.arguments import argument, seconds_of
+from anabranch.formats.parsing.text import PathLike
 from anabranch.formats.pipeline_file import load_pipeline
 from anabranch.formats.placement_file import PlacementSource
-from anabranch.formats.text import PathLike
 from anabranch.model.errors import AnabranchError, InputError, expect_loaded
 from anabranch.model.network import Network
 from anabranch.model.pipeline import MAX_REPLICAS, Pipeline
-from anabranch.runtime.attempt import Job
-from anabranch.runtime.cluster import Cluster
-from anabranch.runtime.deployment import Deployer
-from anabranch.runtime.progress import RunStatus
-from anabranch.runtime.steering import Steering
-from anabranch.runtime.store import Store
-from anabranch.runtime.supervisor import Supervisor
-from anabranch.scaling.policy import Scaling
+from anabranch.protocol.autoscale.policy import Scaling
+from anabranch.runtime.clusters.local import Cluster
+from anabranch.runtime.snapshots.storage import SnapshotStorage
+from anabranch.runtime.supervisor.attempt import Job
+from anabranch.runtime.supervisor.deployment import Deployer
+from anabranch.runtime.supervisor.plan_watcher import PlanWatcher
+from anabranch.runtime.supervisor.recovery import Supervisor
+from anabranch.runtime.supervisor.status import RunStatus
 
 _SAMPLE_RECORDS, _SAMPLE_SECONDS = 1_000, 1.0
 
@@ -92,23 +92,23 @@ def run(
         pipeline = _sampled(built.name, stages)
     model = pipeline_of(built.name, stages, pipeline)
     with contextlib.ExitStack() as stack:
-        store = None if state is None else Store(state)
+        store = None if state is None else SnapshotStorage(state)
         if store:
             stack.enter_context(store.lock)
         cluster = Cluster()
         if ray is not None:
-            from anabranch.runtime.on_ray.cluster import ray_cluster
+            from anabranch.runtime.clusters.ray.cluster import ray_cluster
 
             cluster = stack.enter_context(ray_cluster(argument("ray", ray).name(), shipped, stages))
             network = network or cluster.network(model, slots)
             saved = None if plan is None else Deployer(stages, model, network, None).checked(plan)
             model = cluster.settle(model, network, saved.placement if saved else None)
-        deployer, steering = Deployer(stages, model, network, scaling, slots), None
+        deployer, plan_watcher = Deployer(stages, model, network, scaling, slots), None
         if watch_plan and isinstance(plan, str | os.PathLike):
-            steering = Steering(plan, deployer)
+            plan_watcher = PlanWatcher(plan, deployer)
         if plan is not None:
             deployer.plan = deployer.checked(plan)
-        job = Job(shipped, args, stages, cluster, tls, steering)
+        job = Job(shipped, args, stages, cluster, tls, plan_watcher)
         return Supervisor(job, deployer, on_status).run(store, seconds, dropped)
 
 

@@ -1,1 +1,1 @@
-"""The real replica without processes: in virtual time, and under every interleaving."""
+"""Real replicas in virtual time, and models of other autoscalers to compare them with."""

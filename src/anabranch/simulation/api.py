@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 
-from anabranch.formats.arguments import argument, seconds_of
+from anabranch.formats.parsing.arguments import argument, seconds_of
 from anabranch.formats.placement_file import PlacementSource
 from anabranch.formats.trace_file import TraceSource, load_traces
 from anabranch.model import units
@@ -14,15 +14,21 @@ from anabranch.model.errors import InputError, NoPlacementError, expect_loaded, 
 from anabranch.model.history import Moment
 from anabranch.model.network import Network
 from anabranch.model.pipeline import MAX_REPLICAS, Pipeline
-from anabranch.model.plan import Plan
-from anabranch.model.rates import source_shares
+from anabranch.model.placement.plan import Plan
+from anabranch.model.placement.rates import source_shares
 from anabranch.model.trace import Trace
-from anabranch.scaling.policy import POLICIES, Scaling
-from anabranch.simulation.cast import can_scale, least_sizes, peak_needs, size_range, starting_sizes
-from anabranch.simulation.central import CENTRAL_POLICIES, rule_named
+from anabranch.protocol.autoscale.policy import POLICIES, Scaling
+from anabranch.simulation.central import CENTRAL_POLICIES, central_policy
 from anabranch.simulation.costs import needs_of, require_sizes
 from anabranch.simulation.experiment import Experiment
 from anabranch.simulation.links import has_limits
+from anabranch.simulation.operators import (
+    can_scale,
+    least_sizes,
+    peak_needs,
+    size_range,
+    starting_sizes,
+)
 from anabranch.simulation.recorder import MAX_SECONDS
 from anabranch.simulation.result import Simulation
 
@@ -86,7 +92,9 @@ def simulate(
     return Experiment(
         pipeline,
         traces,
-        rule_named(policy, scaling.period_seconds, target_load, pause) if is_central else scaling,
+        central_policy(policy, scaling.period_seconds, target_load, pause)
+        if is_central
+        else scaling,
         plan=_first_plan(pipeline, network, plan, traces, target_load) if network else None,
         slots=None if slots is None else argument("slots", slots).whole(1, MAX_REPLICAS),
         seed=argument("seed", seed).whole(0, 2**63),

@@ -12,11 +12,11 @@ from dataclasses import dataclass
 
 from anabranch.model.pipeline import Pipeline
 from anabranch.model.trace import Trace
-from anabranch.replica.events import Scale
-from anabranch.scaling.membership import Phase
-from anabranch.simulation.cast import size_range
+from anabranch.protocol.events import Scale
+from anabranch.protocol.membership import Phase
 from anabranch.simulation.costs import needs_of
-from anabranch.simulation.world import World
+from anabranch.simulation.operators import size_range
+from anabranch.simulation.simulator import Simulator
 
 _RECONCILE_SECONDS = 0.25
 _STAYING = (Phase.WAITING, Phase.ACTIVE, Phase.SPAWNING, Phase.ANNOUNCING)
@@ -36,7 +36,7 @@ class Reading:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Rule(ABC):
+class CentralPolicy(ABC):
     interval: float
     target_load: float
     window: float = 0.0
@@ -54,14 +54,14 @@ class Rule(ABC):
     def size(self, reading: Reading) -> int: ...
 
 
-class Ds2(Rule):
+class Ds2(CentralPolicy):
     """Kalavri et al., OSDI 2018: the target rate over the true rate of one replica."""
 
     def size(self, reading: Reading) -> int:
         return _up(reading.offered / self.target_load)
 
 
-class Hpa(Rule):
+class Hpa(CentralPolicy):
     """Kubernetes' HorizontalPodAutoscaler, on utilisation, with its default scale-up limit."""
 
     def size(self, reading: Reading) -> int:
@@ -70,7 +70,7 @@ class Hpa(Rule):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Flink(Rule):
+class Flink(CentralPolicy):
     """The autoscaler of the Flink Kubernetes operator."""
 
     catch_up: float
@@ -91,7 +91,7 @@ class Flink(Rule):
         return _up(max(wanted, reading.size * (1 - self.most_shrinking)))
 
 
-def rule_named(name: str, period: float, target_load: float, restart: float) -> Rule:
+def central_policy(name: str, period: float, target_load: float, restart: float) -> CentralPolicy:
     """The published rule, deciding every period."""
     if name == "ds2":
         return Ds2(interval=period, target_load=target_load, restart=restart)
@@ -112,23 +112,34 @@ CENTRAL_POLICIES = ("ds2", "hpa", "flink")
 
 class Controller:
     def __init__(
-        self, rule: Rule, world: World, pipeline: Pipeline, traces: Mapping[str, Trace]
+        self,
+        rule: CentralPolicy,
+        simulator: Simulator,
+        pipeline: Pipeline,
+        traces: Mapping[str, Trace],
     ) -> None:
-        self._rule, self._world, self._pipeline, self._traces = rule, world, pipeline, traces
-        self._sizes = {name: len(world.actors[name]) for name in pipeline.operators}
-        self._scaling = [name for name in self._sizes if world.parts[name].role.scales]
+        self._rule, self._simulator, self._pipeline, self._traces = (
+            rule,
+            simulator,
+            pipeline,
+            traces,
+        )
+        self._sizes = {name: len(simulator.actors[name]) for name in pipeline.operators}
+        self._scaling = [name for name in self._sizes if simulator.parts[name].spec.scales]
         self._advice: dict[str, deque[tuple[float, int]]] = {
             name: deque([(0.0, self._sizes[name])]) for name in self._scaling
         }
         self._busy_seconds: dict[int, float] = {}
         self._grew_at = dict.fromkeys(self._scaling, -math.inf)
         self._calm_at = 0.0
-        world.every(rule.interval, self._decide)
-        world.every(_RECONCILE_SECONDS, self._reconcile)
+        simulator.every(rule.interval, self._decide)
+        simulator.every(_RECONCILE_SECONDS, self._reconcile)
 
     def _decide(self) -> None:
-        rule, world, now = self._rule, self._world, self._world.now
-        world.tally.control_messages += sum(len(world.actors[name]) for name in self._sizes)
+        rule, simulator, now = self._rule, self._simulator, self._simulator.now
+        simulator.counters.control_messages += sum(
+            len(simulator.actors[name]) for name in self._sizes
+        )
         readings = self._read()
         if now < self._calm_at + rule.window:
             return
@@ -136,15 +147,15 @@ class Controller:
         if any(size != self._sizes[name] for name, size in sizes.items()):
             self._sizes |= sizes
             self._calm_at = now + rule.restart + rule.settle
-            world.pause(rule.restart)
+            simulator.pause(rule.restart)
             self._reconcile()
 
     def _read(self) -> dict[str, Reading]:
-        world, now = self._world, self._world.now
+        simulator, now = self._simulator, self._simulator.now
         since = now - max(self._rule.window, self._rule.interval)
         rates = {name: trace.mean(since, now) for name, trace in self._traces.items()}
         waiting = {
-            name: sum(source.due(now) for source in world.sources if source.part.trace is trace)
+            name: sum(source.due(now) for source in simulator.sources if source.part.trace is trace)
             for name, trace in self._traces.items()
         }
         offered = needs_of(self._pipeline, rates, self._sizes)
@@ -152,7 +163,7 @@ class Controller:
         before, self._busy_seconds = self._busy_seconds, {}
         readings = {}
         for name in self._scaling:
-            actors = world.actors[name]
+            actors = simulator.actors[name]
             for id, actor in actors.items():
                 self._busy_seconds[id] = actor.busy_seconds - max(0.0, actor.busy_until - now)
             busy = sum(self._busy_seconds[id] - before.get(id, 0.0) for id in actors)
@@ -166,7 +177,7 @@ class Controller:
         return readings
 
     def _size(self, name: str, reading: Reading) -> int:
-        rule, now, advice = self._rule, self._world.now, self._advice[name]
+        rule, now, advice = self._rule, self._simulator.now, self._advice[name]
         least, most = size_range(self._pipeline.operators[name])
         size = min(max(rule.size(reading), least), most)
         advice.append((now, size))
@@ -180,17 +191,19 @@ class Controller:
         return min(reading.size, max(past for _, past in advice))
 
     def _reconcile(self) -> None:
-        world = self._world
+        simulator = self._simulator
         for name in self._scaling:
-            staying = [one for one in world.actors[name].values() if one.replica.phase in _STAYING]
+            staying = [
+                one for one in simulator.actors[name].values() if one.replica.phase in _STAYING
+            ]
             missing = self._sizes[name] - len(staying)
             for actor in (staying if missing > 0 else reversed(staying)) if missing else ():
                 membership = actor.replica.membership
                 change = min(missing, membership.permits or 0) if missing > 0 else max(missing, -1)
                 if change and membership.phase is Phase.ACTIVE:
-                    world.handle(actor, Scale(change))
+                    simulator.handle(actor, Scale(change))
                     if membership.phase is not Phase.ACTIVE:
-                        world.tally.control_messages += 1
+                        simulator.counters.control_messages += 1
                         missing -= change
 
 

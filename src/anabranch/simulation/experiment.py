@@ -6,15 +6,20 @@ from anabranch.model.errors import NoPlacementError, counted
 from anabranch.model.history import Moment
 from anabranch.model.network import Node
 from anabranch.model.pipeline import MAX_REPLICAS, Pipeline
-from anabranch.model.plan import Plan
+from anabranch.model.placement.plan import Plan
 from anabranch.model.trace import Trace
-from anabranch.scaling.policy import Scaling
-from anabranch.simulation.cast import Casting, batch_seconds_for, least_sizes, starting_sizes
-from anabranch.simulation.central import Controller, Rule
+from anabranch.protocol.autoscale.policy import Scaling
+from anabranch.simulation.central import CentralPolicy, Controller
 from anabranch.simulation.links import Links
+from anabranch.simulation.operators import (
+    OperatorBuilder,
+    batch_seconds_for,
+    least_sizes,
+    starting_sizes,
+)
 from anabranch.simulation.recorder import Recorder
 from anabranch.simulation.result import Simulation
-from anabranch.simulation.world import World
+from anabranch.simulation.simulator import Simulator
 
 _ONLY_NODE = "local"
 
@@ -24,7 +29,7 @@ class Experiment:
         self,
         pipeline: Pipeline,
         traces: Mapping[str, Trace],
-        policy: Scaling | Rule,
+        policy: Scaling | CentralPolicy,
         *,
         plan: Plan | None = None,
         slots: int | None = None,
@@ -45,19 +50,21 @@ class Experiment:
             placement = {name: {_ONLY_NODE: size} for name, size in sizes.items()}
             nodes = (Node(_ONLY_NODE, slots or MAX_REPLICAS * len(sizes)),)
         batch_seconds = batch_seconds or batch_seconds_for(pipeline, traces, sizes, period)
-        casting = Casting(
+        casting = OperatorBuilder(
             pipeline, traces, placement, plan, scaling, batch_seconds, backpressure, moves
         )
         parts = casting.parts()
-        self.world = World(parts, nodes, Links(plan.network) if plan else None, batch_seconds, seed)
-        self._recorder = Recorder(self.world, pipeline, traces, placement, on_moment)
-        if isinstance(policy, Rule):
-            Controller(policy, self.world, pipeline, traces)
+        self.simulator = Simulator(
+            parts, nodes, Links(plan.network) if plan else None, batch_seconds, seed
+        )
+        self._recorder = Recorder(self.simulator, pipeline, traces, placement, on_moment)
+        if isinstance(policy, CentralPolicy):
+            Controller(policy, self.simulator, pipeline, traces)
         name = scaling.policy if scaling else type(policy).__name__.lower()
         self._facts = name, seed, batch_seconds, plan
 
     def run(self) -> Simulation:
-        self.world.run()
+        self.simulator.run()
         return self._recorder.result(*self._facts)
 
 

@@ -4,12 +4,12 @@ import math
 from dataclasses import dataclass
 from functools import cache
 
-from anabranch.model.loads import resources_between
 from anabranch.model.network import Network
+from anabranch.model.placement.loads import resources_between
 
 
 @dataclass(slots=True)
-class _Resource:
+class _SharedLink:
     bps: float
     free_at: float = 0.0
 
@@ -23,14 +23,14 @@ class Links:
 
     def __init__(self, network: Network) -> None:
         self._network = network
-        self._resources: dict[tuple[str, int, int], _Resource] = {}
+        self._resources: dict[tuple[str, int, int], _SharedLink] = {}
         self._last_arrival: dict[tuple[int, int], float] = {}
         self._path = cache(self._new_path)
 
     def narrow(self, sender: str, receiver: str, bps: float) -> None:
         """From now on this link carries so much, whatever the network states."""
         key = "link", self._network.index[sender], self._network.index[receiver]
-        self._resources.setdefault(key, _Resource(bps)).bps = bps
+        self._resources.setdefault(key, _SharedLink(bps)).bps = bps
 
     def carry(
         self, now: float, channel: tuple[int, int], nodes: tuple[str, str], bits: float
@@ -48,7 +48,7 @@ class Links:
         arrival = self._last_arrival[channel] = max(passed + latency, turn)
         return arrival, arrival - turn
 
-    def _new_path(self, sender: str, receiver: str) -> tuple[float, list[_Resource]]:
+    def _new_path(self, sender: str, receiver: str) -> tuple[float, list[_SharedLink]]:
         network = self._network
         if sender == receiver:
             return 0.0, []
@@ -56,7 +56,7 @@ class Links:
         # Credit finds its way back even where records can go one way only.
         route = network.route(*ends) or (network.route(*reversed(ends)) or ())
         resources = [
-            self._resources.setdefault((kind, first, second), _Resource(bps))
+            self._resources.setdefault((kind, first, second), _SharedLink(bps))
             for kind, first, second, bps in resources_between(network, *ends)
             if bps  # Two copies made at once may land where neither parent saw a route missing.
         ]

@@ -6,15 +6,15 @@ from collections.abc import Callable, Mapping
 
 from anabranch.model.errors import RunError
 from anabranch.model.history import Moment, Note, NoteTaker
-from anabranch.model.loads import Placement, replica_counts
 from anabranch.model.pipeline import Pipeline
-from anabranch.model.plan import Plan
+from anabranch.model.placement.loads import Placement, replica_counts
+from anabranch.model.placement.plan import Plan
 from anabranch.model.trace import Trace
-from anabranch.scaling.membership import Phase
-from anabranch.scaling.policy import Scaling
+from anabranch.protocol.autoscale.policy import Scaling
+from anabranch.protocol.membership import Phase
 from anabranch.simulation.costs import needs_of
 from anabranch.simulation.result import OperatorSummary, Simulation
-from anabranch.simulation.world import World
+from anabranch.simulation.simulator import Simulator
 
 MAX_SECONDS = 200_000
 _STARTING_OR_DONE = (Phase.WAITING, Phase.DEPARTING)
@@ -25,13 +25,13 @@ _LOOKS_PER_SECOND = 4
 class Recorder:
     def __init__(
         self,
-        world: World,
+        simulator: Simulator,
         pipeline: Pipeline,
         traces: Mapping[str, Trace],
         placement: Placement,
         on_moment: Callable[[Moment], None] | None,
     ) -> None:
-        self._world, self._pipeline, self._traces = world, pipeline, traces
+        self._simulator, self._pipeline, self._traces = simulator, pipeline, traces
         self._sizes, self._on_moment = replica_counts(placement), on_moment
         self._seconds = max(trace.seconds for trace in traces.values())
         self._timeline: list[Moment] = []
@@ -41,41 +41,41 @@ class Recorder:
         self._peaks = Counter(self._sizes)
         self._under = self._over = 0.0
         self._before = (0, 0)
-        self._scaling = [name for name in pipeline.operators if world.parts[name].role.scales]
-        world.every(1, self._record, first=0)
-        world.every(1 / _LOOKS_PER_SECOND, self._count_cost)
+        self._scaling = [name for name in pipeline.operators if simulator.parts[name].spec.scales]
+        simulator.every(1, self._record, first=0)
+        simulator.every(1 / _LOOKS_PER_SECOND, self._count_cost)
 
     def result(self, policy: str, seed: int, batch_seconds: float, plan: Plan | None) -> Simulation:
-        world, tally = self._world, self._world.tally
+        simulator, counters = self._simulator, self._simulator.counters
         operators = {
             name: OperatorSummary(
                 self._peaks[name],
-                replica_seconds / max(world.now, 1 / _LOOKS_PER_SECOND),
-                tally.duplications[name],
-                tally.deletions[name],
-                tally.moves[name],
+                replica_seconds / max(simulator.now, 1 / _LOOKS_PER_SECOND),
+                counters.duplications[name],
+                counters.deletions[name],
+                counters.moves[name],
             )
             for name, replica_seconds in self._replica_seconds.items()
         }
-        tally.delays.sort()
+        counters.delays.sort()
         return Simulation(
             policy,
             seed,
-            world.now,
-            tally.records_in,
-            tally.records_out,
-            world.ledger.outstanding,
-            world.ledger.duplicated,
-            tally.control_messages,
+            simulator.now,
+            counters.records_in,
+            counters.records_out,
+            simulator.tracker.outstanding,
+            simulator.tracker.duplicated,
+            counters.control_messages,
             sum(self._replica_seconds.values()),
-            _percentile(tally.delays, 0.5),
-            _percentile(tally.delays, 0.99),
+            _percentile(counters.delays, 0.5),
+            _percentile(counters.delays, 0.99),
             self._under,
             self._over,
             batch_seconds,
             operators,
             self._notes,
-            tally.decisions,
+            counters.decisions,
             self._timeline,
             plan,
         )
@@ -83,12 +83,14 @@ class Recorder:
     def _count_cost(self) -> None:
         """A replica costs from when it gets its slot until it stops taking input."""
         for name in self._replica_seconds:
-            phases = [actor.replica.membership.phase for actor in self._world.actors[name].values()]
+            phases = [
+                actor.replica.membership.phase for actor in self._simulator.actors[name].values()
+            ]
             staying = len(phases) - sum(map(phases.count, _LEAVING))
             self._replica_seconds[name] += staying / _LOOKS_PER_SECOND
 
     def _record(self) -> None:
-        world, now = self._world, self._world.now
+        simulator, now = self._simulator, self._simulator.now
         if now > 2 * MAX_SECONDS:
             raise RunError(
                 f"the backlog is still there {now - self._seconds:,.0f} s after the trace ended. "
@@ -101,7 +103,7 @@ class Recorder:
         speeds = {
             name: [
                 actor.speed
-                for actor in world.actors[name].values()
+                for actor in simulator.actors[name].values()
                 if actor.replica.membership.phase not in _STARTING_OR_DONE
             ]
             for name in load
@@ -115,17 +117,19 @@ class Recorder:
             self._over += share * (
                 len(speeds[name]) > 1 and spare * Scaling.shrink_at >= load[name]
             )
-        tally, (records_out, messages) = world.tally, self._before
-        self._before = tally.records_out, tally.control_messages
-        backlog = world.ledger.outstanding + sum(source.due(now) for source in world.sources)
+        counters, (records_out, messages) = simulator.counters, self._before
+        self._before = counters.records_out, counters.control_messages
+        backlog = simulator.tracker.outstanding + sum(
+            source.due(now) for source in simulator.sources
+        )
         moment = Moment(
             now,
             replicas,
             backlog,
             load,
             sum(rates.values()),
-            tally.records_out - records_out,
-            tally.control_messages - messages,
+            counters.records_out - records_out,
+            counters.control_messages - messages,
         )
         self._timeline.append(moment)
         self._gather_notes()
@@ -133,9 +137,9 @@ class Recorder:
             self._on_moment(moment)
 
     def _gather_notes(self) -> None:
-        actors = (actor for pool in self._world.actors.values() for actor in pool.values())
-        causes = (one for a in actors if a.peer.herald for one in a.replica.notes.items())
-        self._notes += self._note_taker.new_among(causes, self._world.now)
+        actors = (actor for pool in self._simulator.actors.values() for actor in pool.values())
+        causes = (one for a in actors if a.peer.is_reporter for one in a.replica.notes.items())
+        self._notes += self._note_taker.new_among(causes, self._simulator.now)
 
 
 def _percentile(delays: list[tuple[float, int]], part: float) -> float:

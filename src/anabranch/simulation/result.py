@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from anabranch.model.display import Displayed
 from anabranch.model.history import Decision, Moment, Note
-from anabranch.model.plan import Plan
+from anabranch.model.placement.plan import Plan
 
 
 @dataclass(frozen=True)

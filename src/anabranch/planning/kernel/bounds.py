@@ -2,8 +2,8 @@
 
 import cython
 
+from anabranch.planning.encoding.problem import Problem
 from anabranch.planning.kernel.memory import Memory
-from anabranch.planning.problem import Problem
 
 
 class Bounds:

@@ -6,9 +6,9 @@ dive. After that it takes turns between two ways of going straight to where the 
 
 import cython
 
+from anabranch.planning.encoding.problem import Problem
 from anabranch.planning.kernel.bounds import Bounds
 from anabranch.planning.kernel.traffic import Traffic
-from anabranch.planning.problem import Problem
 
 
 class Branching:

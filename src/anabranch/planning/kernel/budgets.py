@@ -2,10 +2,10 @@
 
 import cython
 
+from anabranch.planning.encoding.problem import Problem
 from anabranch.planning.kernel.bounds import Bounds
 from anabranch.planning.kernel.memory import Buckets
 from anabranch.planning.kernel.rule import Rule
-from anabranch.planning.problem import Problem
 
 
 class Budgets(Rule):

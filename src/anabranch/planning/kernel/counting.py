@@ -1,9 +1,9 @@
 """Across regions that divide the network between them, a group's counts sum to its units."""
 
+from anabranch.planning.encoding.problem import Problem
 from anabranch.planning.kernel.bounds import Bounds
 from anabranch.planning.kernel.memory import Buckets
 from anabranch.planning.kernel.rule import Rule
-from anabranch.planning.problem import Problem
 
 
 class Counting(Rule):

@@ -1,8 +1,8 @@
 """No path through placed replicas may sum to more link latency than the limit."""
 
+from anabranch.planning.encoding.problem import Problem
 from anabranch.planning.kernel.bounds import Bounds
 from anabranch.planning.kernel.rule import Rule
-from anabranch.planning.problem import Problem
 
 
 class Latency(Rule):

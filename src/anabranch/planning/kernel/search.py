@@ -3,6 +3,7 @@
 import cython
 import numpy as np
 
+from anabranch.planning.encoding.problem import IntArray, Problem
 from anabranch.planning.kernel.bounds import Bounds
 from anabranch.planning.kernel.branching import Branching
 from anabranch.planning.kernel.budgets import Budgets
@@ -13,7 +14,6 @@ from anabranch.planning.kernel.nogoods import Nogoods
 from anabranch.planning.kernel.rule import Rule
 from anabranch.planning.kernel.symmetry import Symmetry
 from anabranch.planning.kernel.traffic import Traffic
-from anabranch.planning.problem import IntArray, Problem
 
 if not cython.compiled:
     raise ImportError("the search kernel is not compiled. Install Anabranch with pip to build it.")

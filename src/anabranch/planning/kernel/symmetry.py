@@ -3,10 +3,10 @@
 Swapping their contents changes nothing, so the search need not try both ways round.
 """
 
+from anabranch.planning.encoding.problem import Problem
 from anabranch.planning.kernel.bounds import Bounds
 from anabranch.planning.kernel.memory import Buckets
 from anabranch.planning.kernel.rule import Rule
-from anabranch.planning.problem import Problem
 
 
 class Symmetry(Rule):

@@ -9,10 +9,10 @@ the readers are placed.
 import cython
 from cython.cimports.libc.math import INFINITY
 
+from anabranch.planning.encoding.problem import Problem
 from anabranch.planning.kernel.bounds import Bounds
 from anabranch.planning.kernel.memory import Buckets, Doubles
 from anabranch.planning.kernel.rule import Rule
-from anabranch.planning.problem import Problem
 
 
 class Traffic(Rule):

@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping
 
-from anabranch.model.explanation import Explanation
-from anabranch.model.plan import Plan
+from anabranch.model.placement.explanation import Explanation
+from anabranch.model.placement.plan import Plan
 from anabranch.report.page import plans
 from anabranch.report.page.markup import page
 

@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Sequence
 
+from anabranch.emulation.api import Measurement
 from anabranch.model.errors import InputError
 from anabranch.model.history import Decision, Moment, Note
 from anabranch.model.units import format_rate
@@ -10,8 +11,7 @@ from anabranch.report.measurement_text import verdict
 from anabranch.report.page.markup import BLUE, GREY, ORANGE, RED, Spec, chart, label, table, tag
 from anabranch.report.run_text import RUN_COLUMNS, action, remarks, run_headline, run_rows
 from anabranch.report.simulation_text import simulation_headlines
-from anabranch.runtime.progress import RunStatus
-from anabranch.runtime.testbed.api import Measurement
+from anabranch.runtime.supervisor.status import RunStatus
 from anabranch.simulation.result import Simulation
 
 _MOST_POINTS, _MOST_MARKERS, _MOST_ROWS = 4_000, 3_000, 20_000

@@ -7,9 +7,9 @@ from itertools import pairwise
 from statistics import mean
 
 from anabranch.model.errors import counted, spread
-from anabranch.model.loads import crossings, replica_counts
-from anabranch.model.plan import Plan
-from anabranch.model.rates import rates_of
+from anabranch.model.placement.loads import crossings, replica_counts
+from anabranch.model.placement.plan import Plan
+from anabranch.model.placement.rates import rates_of
 from anabranch.model.units import format_rate
 from anabranch.report.page.markup import GREY, RED, Spec, chart, label, tag
 
@@ -18,7 +18,7 @@ _SHADES = ("#c6dbef", "#6baed6", "#fdd049", "#f16913", RED)
 _EDGES = (0.25, 0.5, 0.75, 0.95)
 
 Point = tuple[float, float]
-Link = tuple[str, str]
+_NodeNames = tuple[str, str]
 
 
 def network_map(plan: Plan, bps: float) -> list[str]:
@@ -67,7 +67,7 @@ def shade(fullness: float) -> str:
     return _SHADES[sum(fullness >= edge for edge in _EDGES)]
 
 
-def _links(plan: Plan, bps: float) -> dict[Link, tuple[float, float]]:
+def _links(plan: Plan, bps: float) -> dict[_NodeNames, tuple[float, float]]:
     """How full each hop is, and what it carries. Unlimited ones count too."""
     network, sizes = plan.network, replica_counts(plan.placement)
     carried: dict[tuple[int, int], float] = defaultdict(float)
@@ -86,7 +86,7 @@ def _links(plan: Plan, bps: float) -> dict[Link, tuple[float, float]]:
 
 
 def _places(
-    plan: Plan, names: Sequence[str], held: Mapping[str, Counter[str]], links: Sequence[Link]
+    plan: Plan, names: Sequence[str], held: Mapping[str, Counter[str]], links: Sequence[_NodeNames]
 ) -> dict[str, Point]:
     """Round a ring, or in columns, in the order in which records come to them."""
     depths: dict[str, float] = {}
@@ -114,7 +114,9 @@ def _middle(start: Point, end: Point, is_ring: bool) -> Point:
     return (x0 + x1) / 2 + bend * (y1 - y0), (y0 + y1) / 2 - bend * (x1 - x0)
 
 
-def _arrow(places: Mapping[str, Point], link: Link, full: float, bps: float, is_ring: bool) -> Spec:
+def _arrow(
+    places: Mapping[str, Point], link: _NodeNames, full: float, bps: float, is_ring: bool
+) -> Spec:
     start, end = places[link[0]], places[link[1]]
     x, y = zip(start, _middle(start, end, is_ring), end, strict=True)
     share = "no route" if full == math.inf else f"{full:.0%} full" if full else "unlimited"
@@ -147,7 +149,7 @@ def _nodes(
     bps: float,
     places: Mapping[str, Point],
     held: Mapping[str, Counter[str]],
-    links: Sequence[Link],
+    links: Sequence[_NodeNames],
     is_ring: bool,
 ) -> Spec:
     own = {

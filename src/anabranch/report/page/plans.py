@@ -4,10 +4,10 @@ import math
 from collections.abc import Mapping
 
 from anabranch.model.errors import counted, spread
-from anabranch.model.explanation import Explanation
-from anabranch.model.loads import replica_counts
-from anabranch.model.plan import Plan
-from anabranch.model.rates import rates_of, source_shares
+from anabranch.model.placement.explanation import Explanation
+from anabranch.model.placement.loads import replica_counts
+from anabranch.model.placement.plan import Plan
+from anabranch.model.placement.rates import rates_of, source_shares
 from anabranch.model.units import format_duration, format_rate
 from anabranch.report.page.markup import BLUE, GREY, bars, chart, label, table, tag
 from anabranch.report.page.network_map import network_map, shade

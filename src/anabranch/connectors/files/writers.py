@@ -1,0 +1,138 @@
+"""Writes a file so that only committed records ever show in it."""
+
+import codecs
+import gzip
+import os
+import shutil
+import uuid
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from anabranch.connectors.files.line_formats import LineFormat
+from anabranch.flow.connector import Context, Writer
+from anabranch.formats.output import OutputFile, sync_folder
+from anabranch.model.errors import InputError, RunError
+
+
+class _FileWriter(Writer):
+    def __init__(self, path: str, format: LineFormat, encoding: str | None, errors: str) -> None:
+        self._path, self._format = path, format
+        self._encoder = codecs.getincrementalencoder(encoding or "utf-8")(errors)
+
+    def write(self, records: Iterable[Any]) -> None:
+        text = self._format.text(records)
+        try:
+            content = self._encoder.encode(text)
+            self._put(gzip.compress(content, 6, mtime=0) if self._path.endswith(".gz") else content)
+        except (OSError, UnicodeError) as error:
+            raise self._unwritable(error) from None
+
+    def _put(self, content: bytes) -> None:
+        raise NotImplementedError
+
+    def _unwritable(self, error: Exception) -> RunError:
+        return RunError(f"{self._path}: cannot write it: {error}.")
+
+
+class WholeFileWriter(_FileWriter):
+    """The file is replaced when the run succeeds. A pipe or a device is written at once."""
+
+    def __init__(self, path: str, format: LineFormat, encoding: str | None, errors: str) -> None:
+        super().__init__(path, format, encoding, errors)
+        self._output = OutputFile(path)
+
+    def prepare(self) -> None:
+        try:
+            self._output.sync()
+        except OSError as error:
+            raise self._unwritable(error) from None
+
+    def close(self) -> None:
+        self._output.commit()
+
+    def _put(self, content: bytes) -> None:
+        self._output.file.write(content)
+        self._output.file.flush()
+
+
+class GrowingFileWriter(_FileWriter):
+    """Records gather in a segment in the state folder, which a commit appends to the file.
+
+    A segment is removed only once it is in the file, so a commit can be repeated. It puts the same
+    bytes in the same place, so even a repeat by a process that was taken for dead does no harm.
+    """
+
+    def __init__(
+        self, path: str, format: LineFormat, encoding: str | None, errors: str, context: Context
+    ) -> None:
+        super().__init__(path, format, encoding, errors)
+        assert context.folder
+        self._folder, self._target = context.folder, Path(path).resolve()
+        self._segment: BinaryIO | None = None
+        self._start = self._end = 0
+        self._is_new, self._is_trimmed = not context.saved, False
+        if self._target.is_dir() or not os.access(self._target.parent, os.W_OK):
+            raise InputError(f"{path}: cannot write it. Name a file in a folder that exists.")
+        if context.saved:
+            last = context.saved[-1]
+            self._start = self._end = last["end"]
+            self._format.memory = last["format"]
+            if self._end:
+                self._encoder.encode("")  # Its byte-order mark is written already.
+        self._folder.mkdir(parents=True, exist_ok=True)
+        prepared = {one["segment"] for one in context.saved or ()}
+        for segment in self._folder.iterdir():
+            if segment.name not in prepared:
+                segment.unlink()
+
+    def prepare(self) -> dict[str, Any]:
+        try:
+            if self._is_new:  # Even with no record, the first commit replaces an old file.
+                self._put(b"")
+            if segment := self._segment:
+                with segment:
+                    os.fsync(segment.fileno())
+                sync_folder(self._folder)
+        except OSError as error:
+            raise self._unwritable(error) from None
+        name = Path(segment.name).name if segment else None
+        prepared = {"segment": name, "start": self._start, "end": self._end}
+        self._segment, self._start, self._is_new = None, self._end, False
+        return prepared | {"format": self._format.memory}
+
+    def commit(self, prepared: dict[str, Any]) -> None:
+        segment = self._folder / (prepared["segment"] or "none")
+        size = self._target.stat().st_size if self._target.exists() else 0
+        if size < (expected := prepared["start" if segment.exists() else "end"]):
+            raise InputError(
+                f"{self._path}: it has {size:,} of the {expected:,} bytes that were written to it, "
+                "so it no longer matches the saved state. Put it back; or begin it anew, with "
+                "--drop-state and the sink's name."
+            )
+        if not segment.exists():
+            return
+        try:
+            self._target.touch()
+            with self._target.open("r+b") as target, segment.open("rb") as source:
+                if not self._is_trimmed:
+                    target.truncate(prepared["start"])
+                    self._is_trimmed = True
+                target.seek(prepared["start"])
+                shutil.copyfileobj(source, target)
+                target.flush()
+                os.fsync(target.fileno())
+            sync_folder(self._target.parent)
+            segment.unlink()
+        except OSError as error:
+            raise self._unwritable(error) from None
+
+    def close(self) -> None:
+        if self._segment:
+            self._segment.close()
+
+    def _put(self, content: bytes) -> None:
+        self._segment = self._segment or (self._folder / uuid.uuid4().hex).open("wb")
+        self._segment.write(content)
+        self._segment.flush()
+        self._end += len(content)

@@ -1,0 +1,198 @@
+"""`testbed`: the MST of a plan, measured on real links that are shaped like the network's."""
+
+import math
+import os
+import warnings
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+from anabranch.emulation import workload
+from anabranch.emulation.run import Script, TestbedRun, Trial, new_dial
+from anabranch.flow.builder import Flow
+from anabranch.flow.pipeline import pipeline_of
+from anabranch.flow.stages import stages_of
+from anabranch.formats.parsing.arguments import argument, rate_of, seconds_of
+from anabranch.formats.parsing.text import PathLike
+from anabranch.formats.pipeline_file import load_pipeline
+from anabranch.formats.placement_file import PlacementSource
+from anabranch.model.display import Displayed
+from anabranch.model.errors import InputError, RunError, expect_loaded, suggest
+from anabranch.model.network import Network
+from anabranch.model.pipeline import Pipeline
+from anabranch.model.placement.loads import resources_between
+from anabranch.model.placement.plan import Plan
+from anabranch.model.placement.rates import rates_of
+from anabranch.planning import api as planning
+from anabranch.runtime.api import built_flow, profile_data, shippable
+from anabranch.runtime.supervisor.deployment import Deployer
+
+_CLOSE_ENOUGH = 1.035
+_MOST_TRIALS = 12
+_BUSY = 0.92
+
+Background = Mapping[tuple[str, str], float | str]
+
+
+@dataclass(frozen=True)
+class Measurement(Displayed):
+    """What `testbed` returns. Rates are in bits per second, in the units of the network file."""
+
+    predicted_mst_bps: float
+    """The plan's, less what background traffic takes."""
+    measured_mst_bps: float
+    """The highest input at which the backlog stayed flat."""
+    scale: float
+    """The real links had the file's bandwidths times this."""
+    trials: tuple[Trial, ...]
+    plan: Plan = field(repr=False)
+
+
+def testbed(
+    pipeline: Pipeline | Flow | PathLike,
+    network: Network,
+    *,
+    strategy: str = "optimal",
+    plan: PlacementSource | None = None,
+    args: Sequence[str] = (),
+    scale: float | None = None,
+    background: Background | None = None,
+    shape_acks: bool = False,
+    rates: Iterable[float | str] = (),
+    trial_time: float | str = 5.0,
+    on_trial: Callable[[Trial], None] | None = None,
+) -> Measurement:
+    """Build the network from namespaces on this machine, and find the input that a plan sustains.
+
+    A `Pipeline` runs as operators that emit bytes by their selectivities. A `Flow`, or the path of
+    its Python file, runs its own steps on a sample. All bandwidths are multiplied by `scale`, by
+    default so that this machine keeps up. `background` adds traffic, as `{(from, to): rate}`. With
+    `shape_acks`, TCP's acknowledgements queue on the reverse link. `rates` are tried as well.
+
+    Raises `InputError`, `NoPlacementError`, or `RunError` if the testbed cannot be built.
+    """
+    expect_loaded(network, Network)
+    seconds, extra = seconds_of("trial_time", trial_time), [rate_of(rate) or 0 for rate in rates]
+    if not 1 <= seconds < math.inf:
+        raise InputError("a trial must last a second or more, and end.")
+    scale = None if scale is None else argument("scale", scale).positive()
+    noise = {pair: rate_of(rate) or 0.0 for pair, rate in (background or {}).items()}
+    placed = partial(_placed, network=network, strategy=strategy, given=plan)
+    if isinstance(pipeline, Pipeline):
+        chosen = placed(pipeline)
+        make = partial(workload.synthetic, chosen)
+    else:
+        chosen, make = _with_its_code(pipeline, args, placed)
+    predicted = _beside_noise(chosen, noise)
+    trials: list[Trial] = []
+
+    def note(trial: Trial) -> None:
+        trials.append(trial)
+        if on_trial:
+            on_trial(trial)
+
+    with new_dial() as dial:
+        load = make(dial, max([predicted, *extra]), scale)
+        ends = [node for pair in noise for node in pair]
+        bench = TestbedRun(chosen, load, dial, shape_acks, also=ends)
+
+        def script() -> Script:
+            for (sender, receiver), bps in noise.items():
+                bench.links.add_noise(sender, receiver, bps)
+            for bps in sorted(extra):
+                yield from bench.drain()
+                yield from bench.offer(bps, seconds / 2)
+                yield from bench.measure(seconds)
+                note(bench.last)
+            yield from _search(bench, predicted, seconds, note)
+
+        bench.run(script())
+    return Measurement(predicted, _verdict(trials[len(extra) :]), load.scale, (*trials,), chosen)
+
+
+testbed.__test__ = False  # type: ignore[attr-defined]  # Or pytest would call it where it is imported.
+
+
+def _search(
+    bench: TestbedRun, guess: float, seconds: float, note: Callable[[Trial], None]
+) -> Script:
+    flat, growing, bps = 0.0, math.inf, guess
+    for _ in range(_MOST_TRIALS):
+        yield from bench.drain()
+        yield from bench.offer(bps, seconds / 4)
+        yield from bench.measure(seconds)
+        note(trial := bench.last)
+        flat, growing = (bps, growing) if trial.flat else (flat, bps)
+        if growing <= _CLOSE_ENOUGH * flat:
+            return
+        if not trial.flat and trial.sustained_bps > flat:
+            bps = trial.sustained_bps
+        elif growing == math.inf:
+            bps *= 1.05 if bps == guess else 1.25
+        else:
+            bps = min(math.sqrt(flat * growing), flat * 1.1) if flat else growing / 2
+
+
+def _verdict(trials: Sequence[Trial]) -> float:
+    flat = [trial.offered_bps for trial in trials if trial.flat]
+    if not flat or len(flat) == len(trials):
+        fate = "stayed flat" if flat else "grew"
+        raise RunError(f"the backlog {fate} in all {len(trials)} trials. Try a smaller scale.")
+    if any(trial.busy > _BUSY for trial in trials if not trial.flat):
+        warnings.warn(
+            "this machine's cores were full, so they may have been the limit and not the "
+            "network. Stop other work, or give a smaller scale.",
+            stacklevel=3,
+        )
+    return max(flat)
+
+
+def _placed(
+    pipeline: Pipeline, network: Network, strategy: str, given: PlacementSource | None
+) -> Plan:
+    if given is not None:
+        return Deployer({}, pipeline, network, None).checked(given)
+    return planning.plan(pipeline, network, strategy=strategy)
+
+
+def _with_its_code(
+    flow: Flow | PathLike, args: Sequence[str], placed: Callable[[Pipeline], Plan]
+) -> tuple[Plan, "partial[workload.Workload]"]:
+    """Real steps cannot be slowed down with the links, so their capacities are left out."""
+    if isinstance(flow, str | os.PathLike) and not os.fspath(flow).endswith(".py"):
+        raise InputError(f"{flow}: this is no Python file. Load a pipeline with load_pipeline.")
+    built = built_flow(flow, args)
+    stages = stages_of(built)
+    model = pipeline_of(built.name, stages, load_pipeline(profile_data(built, (), 10_000, 2.0)))
+    cores_per_bps = sum(rates_of(model, dict.fromkeys(stages, 1)).work.values())
+    operators = {name: replace(one, capacity=None) for name, one in model.operators.items()}
+    plan = placed(replace(model, operators=operators))
+    return plan, partial(workload.real, shippable(flow), args, stages, plan, cores_per_bps)
+
+
+def _beside_noise(plan: Plan, noise: Mapping[tuple[str, str], float]) -> float:
+    network, taken = plan.network, dict[tuple[str, ...], float]()
+    for pair, bps in noise.items():
+        for name in pair:
+            if name not in network.index:
+                raise InputError(
+                    f"background: unknown node {name!r}. {suggest(name, network.index)}"
+                )
+        if pair[0] == pair[1]:
+            raise InputError(f"background: traffic from {pair[0]!r} to itself crosses no link.")
+        for kind, *ends, capacity in resources_between(
+            network, *map(network.index.__getitem__, pair)
+        ):
+            key = kind, *(network.nodes[end].name for end in dict.fromkeys(ends))
+            taken[key] = taken.get(key, 0.0) + bps
+            if taken[key] >= capacity:
+                raise InputError(f"background: it fills the way from {pair[0]} to {pair[1]}.")
+    rooms = (
+        (load.capacity - taken.get((load.kind, *load.names), 0.0)) / load.per_input
+        for load in plan.evaluation.loads
+    )
+    mst = min(rooms, default=math.inf)
+    if not 0 < mst < math.inf:
+        fate = "nothing limits it" if mst else "it needs a route that the network lacks"
+        raise InputError(f"there is no MST to measure in this placement: {fate}.")
+    return mst

@@ -1,0 +1,83 @@
+"""What runs on the testbed, sized so that the links are the limit and not this machine."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from anabranch.emulation.stand_ins import FlowInstrumentation, SharedRate, Synthetic
+from anabranch.flow.stages import Stage, stages_of
+from anabranch.model.placement.loads import replica_counts
+from anabranch.model.placement.plan import Plan
+from anabranch.model.placement.rates import rates_of, source_shares
+from anabranch.runtime.api import shippable
+from anabranch.runtime.net.control import StageRewrite
+
+_MESSAGES_PER_CORE = 600
+_USUAL_BYTES, _LEAST_BYTES, _MOST_BYTES = 12_000, 3_000, 1_000_000
+_PART_OF_A_CORE = 0.25
+
+
+@dataclass(frozen=True)
+class Workload:
+    flow: str | bytes
+    args: Sequence[str]
+    stages: Mapping[str, Stage]
+    rework: StageRewrite
+    scale: float
+    """Every real rate is the file's times this."""
+    records_per_bit: Mapping[str, float]
+    """By source, for each bit of the pipeline's input in the file's own units."""
+    record_bits: Mapping[str, float]
+    """By operator."""
+
+
+def synthetic(plan: Plan, dial: SharedRate, top_bps: float, scale: float | None) -> Workload:
+    """Records are as large as it takes for this machine to keep up with their number."""
+    pipeline = plan.pipeline
+    rates = rates_of(pipeline, replica_counts(plan.placement))
+    messages = _MESSAGES_PER_CORE * min(len(os.sched_getaffinity(0)), 4)
+    scale = scale or 8 * _USUAL_BYTES * messages / (top_bps * _traffic(plan) or top_bps)
+    shares, sizes, seconds_per_bit = source_shares(pipeline), {}, {}
+    for name, operator in pipeline.operators.items():
+        taken = shares.get(name) or sum(s.bits for s in rates.streams if s.reader == name)
+        own = top_bps * scale * taken * operator.selectivity / 8
+        size = max(own * len(rates.streams) / messages, (operator.record_bits or 0) / 8)
+        sizes[name] = int(min(max(size, _LEAST_BYTES), _MOST_BYTES))
+        seconds_per_bit[name] = taken and rates.work.get(name, 0.0) / taken / scale
+    per_bit = {
+        name: scale * share * pipeline.operators[name].selectivity / (8 * sizes[name])
+        for name, share in shares.items()
+    }
+    made = Synthetic(pipeline, dial, sizes, per_bit, seconds_per_bit)
+    flow, bits = made.flow(), {name: 8.0 * size for name, size in sizes.items()}
+    stages = made.rework(stages_of(flow))
+    return Workload(shippable(flow), (), stages, made.rework, scale, per_bit, bits)
+
+
+def real(
+    flow: str | bytes,
+    args: Sequence[str],
+    stages: Mapping[str, Stage],
+    plan: Plan,
+    cores_per_bps: float,
+    dial: SharedRate,
+    top_bps: float,
+    scale: float | None,
+) -> Workload:
+    by_cores = _PART_OF_A_CORE / (cores_per_bps * top_bps) if cores_per_bps else 1.0
+    by_traffic = 8 * _USUAL_BYTES * _MESSAGES_PER_CORE / (top_bps * _traffic(plan))
+    scale = scale or min(1.0, by_cores, by_traffic)
+    operators = plan.pipeline.operators
+    bits = {name: operator.record_bits or 0.0 for name, operator in operators.items()}
+    per_bit = {
+        name: bits[name] and scale * share * operators[name].selectivity / bits[name]
+        for name, share in source_shares(plan.pipeline).items()
+    }
+    return Workload(
+        flow, args, stages, FlowInstrumentation(dial, per_bit).rework, scale, per_bit, bits
+    )
+
+
+def _traffic(plan: Plan) -> float:
+    """Bits that replicas send for each bit of input, on one node too."""
+    return sum(s.bits for s in rates_of(plan.pipeline, replica_counts(plan.placement)).streams)

@@ -1,0 +1,1 @@
+"""Running a flow's steps on batches of records, inside one replica."""

@@ -1,0 +1,95 @@
+"""Event time: timestamped on records where they are read, since only there is their order known.
+
+On the way to a window a record travels as `(timestamp, record)`. A timestamp is the record's time,
+or `(time, highest time before it)` if it is out of order. So whether a record is late depends on
+the input alone, and not on how the run went.
+"""
+
+import math
+from collections.abc import Collection, Hashable, Sequence
+from datetime import UTC, datetime
+from numbers import Real
+from typing import Any
+
+from anabranch.flow.step import Step
+
+Timestamp = float | tuple[float, float]
+
+_SECONDS_BETWEEN_WATERMARKS = 0.02
+# The year 5138. A larger number is surely in a finer unit.
+_LATEST = 1e11
+
+
+def seconds_of(time: Any) -> float:
+    if isinstance(time, str):
+        time = datetime.fromisoformat(time)
+    if isinstance(time, datetime):
+        return (time if time.tzinfo else time.replace(tzinfo=UTC)).timestamp()
+    if isinstance(time, Real) and abs(float(time)) < _LATEST:
+        return float(time)
+    raise ValueError(
+        f"event_time gave {time!r}. Return a datetime, ISO text, or seconds since 1970; "
+        "divide milliseconds by 1000."
+    )
+
+
+def steps_with_timestamps(steps: Sequence[Step]) -> tuple[set[str], set[str]]:
+    """The steps that take timestamped records, and those that emit them."""
+    by_name = {step.name: step for step in steps}
+    taking: set[str] = set()
+    emitting: dict[str, Step] = {}
+    for step in reversed(steps):
+        window = emitting.get(step.name)
+        if step.windowing and step.windowing.in_event_time:
+            window = step
+        elif step.event_time or not window:
+            continue
+        elif step.kind == "source":
+            raise window.error(
+                f"it is in event time, and the source {step.name!r} has none. Give that "
+                "event_time=, or give the window time='processing'."
+            )
+        elif step.kind in ("count", "fold", "window"):
+            raise window.error(f"it is in event time, and the results of {step.name!r} have none.")
+        taking.add(step.name)
+        emitting |= {feed.step: window for feed in step.feeds if feed.step in by_name}
+    return taking, set(emitting)
+
+
+class WatermarkGenerator:
+    """A source's watermark: the highest time read, in the partition that is furthest behind."""
+
+    def __init__(self, idle_seconds: float, now: float, highest: dict[Hashable, float]) -> None:
+        self.highest = highest
+        self._idle_seconds = idle_seconds
+        self._heard_at: dict[Hashable, float] = dict.fromkeys(highest, now)
+        self._opened_at = self._told_at = now
+        self._told = (-math.inf, False)
+
+    def timestamp(
+        self, times: list[float], parts: Sequence[Hashable] | None, now: float
+    ) -> list[Timestamp]:
+        timestamps: list[Timestamp] = []
+        highest = self.highest
+        for time, part in zip(times, parts or [None] * len(times), strict=True):
+            if time < (before := highest.get(part, time)):
+                timestamps.append((time, before))
+            else:
+                timestamps.append(time)
+                highest[part] = time
+        self._heard_at |= dict.fromkeys(parts or [None][: len(times)], now)
+        return timestamps
+
+    def news(self, lagging: Collection[Hashable], now: float) -> tuple[float, bool] | None:
+        """The watermark and whether the source is idle, if either has changed."""
+        if now < self._told_at + _SECONDS_BETWEEN_WATERMARKS:
+            return None
+        since = now - self._idle_seconds
+        active = {*lagging, *(part for part, at in self._heard_at.items() if at > since)}
+        marks = [self.highest.get(part, -math.inf) for part in active]
+        watermark = min(marks) if marks else max(self.highest.values(), default=-math.inf)
+        state = max(watermark, self._told[0]), not marks and self._opened_at <= since
+        if state == self._told:
+            return None
+        self._told, self._told_at = state, now
+        return state

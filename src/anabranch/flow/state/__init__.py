@@ -1,0 +1,1 @@
+"""What keyed steps remember, and how it is saved and restored."""

@@ -1,0 +1,35 @@
+"""Loads what a state folder holds in pickled form, whichever release wrote it.
+
+A pickle names each class by its module, so a stored class that moves needs a row in the table.
+These names are stored too, and must not change at all:
+
+- those of the classes and of their attributes, and `__anabranch_flow__` for a user's classes;
+- the kinds of steps and the connectors' classes, as in "Lines source with 1 replica";
+- the keys of the manifest.
+"""
+
+import io
+import pickle
+from typing import Any
+
+# By the module that a release wrote: where its classes can be imported from today.
+_MODULES = {
+    "anabranch.connectors.files": "anabranch.connectors",
+    "anabranch.connectors.line_formats": "anabranch.connectors.files.line_formats",
+    "anabranch.connectors.messages": "anabranch.connectors.messages",
+    "anabranch.flow.keyed_state": "anabranch",
+    "anabranch.flow.ports": "anabranch.connectors",
+    "anabranch.model.explanation": "anabranch.model.placement.explanation",
+    "anabranch.model.loads": "anabranch.model.placement.loads",
+    "anabranch.model.measures": "anabranch.model.placement.measures",
+    "anabranch.model.plan": "anabranch.model.placement.plan",
+}
+
+
+class _Unpickler(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        return super().find_class(_MODULES.get(module, module), name)
+
+
+def load_stored(stored: bytes) -> Any:
+    return _Unpickler(io.BytesIO(stored)).load()

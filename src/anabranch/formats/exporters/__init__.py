@@ -1,0 +1,1 @@
+"""Plans written in the terms of other engines."""

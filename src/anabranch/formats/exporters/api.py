@@ -1,0 +1,16 @@
+"""A plan in the terms of another engine."""
+
+from typing import Any
+
+from anabranch.formats.exporters.storm import storm_config
+from anabranch.formats.parsing.arguments import argument
+from anabranch.formats.placement_file import PlacementSource, load_alone
+
+
+def export(plan: PlacementSource, *, to: str) -> dict[str, Any]:
+    """The configuration that makes another engine follow a plan. `to` is "storm".
+
+    `plan` is a `Plan`, a saved one, or a placement: `{operator: {node: count}}`.
+    """
+    argument("to", to).choice(["storm"])
+    return storm_config(load_alone(plan))

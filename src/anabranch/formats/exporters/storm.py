@@ -1,0 +1,46 @@
+"""A placement as the topology configuration that the scheduler in integrations/storm reads."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import yaml
+
+from anabranch.formats.parsing.fields import FORMAT
+from anabranch.model.placement.loads import Placement
+
+_PLAN_KEY = "anabranch.plan"
+
+
+def storm_config(placement: Placement) -> dict[str, Any]:
+    # Not topology.workers: it sets the number of ackers, so changing it in a rebalance
+    # renumbers the tasks under the running workers.
+    return {
+        _PLAN_KEY: {"format": FORMAT, "placement": placement},
+        # A load-aware shuffle favours near executors, and the model splits evenly.
+        "topology.disable.loadaware.messaging": True,
+    }
+
+
+def flux_text(config: Mapping[str, Any]) -> str:
+    """The configuration as a file that a Flux topology includes."""
+    settings = dict(config)
+    plan = settings.pop(_PLAN_KEY)
+    lines = [
+        "# Include this in a Flux file with `override: true`.",
+        "config:",
+        *(f"  {key}: {str(value).lower()}" for key, value in settings.items()),
+        f"  {_PLAN_KEY}:",
+        f"    format: {plan['format']}",
+        "    placement:",
+    ]
+    for operator, counts in plan["placement"].items():
+        nodes = ", ".join(f"{_quoted(node)}: {count}" for node, count in counts.items())
+        lines.append(f"      {_quoted(operator)}: {{{nodes}}}")
+    return "\n".join(lines) + "\n"
+
+
+def _quoted(name: str) -> str:
+    # Storm's YAML reader takes more bare words for numbers than ours, such as 1e3. Flux reads in
+    # the machine's own encoding, so the escapes for all but ASCII are wanted too.
+    return yaml.dump(name, default_style='"', width=math.inf).strip()

@@ -1,0 +1,1 @@
+"""Networks from GraphML, iperf3 and tables of bandwidths."""

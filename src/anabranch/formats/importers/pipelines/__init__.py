@@ -1,0 +1,1 @@
+"""Pipelines from Flink, Storm and Kafka Streams."""

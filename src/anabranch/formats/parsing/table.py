@@ -1,0 +1,113 @@
+"""Tables as spreadsheets and people save them."""
+
+import csv
+import io
+import re
+from collections.abc import Iterator
+from functools import cached_property
+from itertools import islice
+
+from anabranch.formats.parsing import dates
+from anabranch.formats.parsing.text import PathLike, read_text
+from anabranch.model.errors import InputError
+
+Row = tuple[int, list[str]]
+"""A line number and the cells on it."""
+
+_ROWS_TO_SNIFF = 30
+_DIGITS = re.compile(r"[-+]?\d[\d.,'\u2019 \xa0\u202f]*")
+_GROUPING_ONLY = re.compile(r"['\u2019 \xa0\u202f]")
+_MAY_BE_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
+
+
+class Table:
+    """The rows that hold something, split on whichever delimiter the file uses."""
+
+    def __init__(self, path: PathLike, text: str | None = None) -> None:
+        self.path = path
+        self._text = read_text(path) if text is None else text
+        self._delimiter = ","
+        if stated := re.match(r'"?sep=(.)"?\n', self._text):
+            self._delimiter, self._text = stated[1], self._text[stated.end() - 1 :]
+        else:
+            self._delimiter = max("\t;|,", key=self._rows_split_by)
+            if not self._rows_split_by(self._delimiter):
+                self._delimiter = "," if re.search(r"\d,|\d:\d", self._text) else " "
+
+    def rows(self) -> Iterator[Row]:
+        return self._rows(self._delimiter)
+
+    def error(self, line: int, problem: str) -> InputError:
+        return InputError(f"{self.path}:{line}: {problem}")
+
+    @property
+    def has_plain_numbers(self) -> bool:
+        """Whether a point in a number is sure to be the decimal mark."""
+        return self._decimal_mark == "."
+
+    def plain_number(self, cell: str) -> str:
+        """`cell` with a decimal point and no grouping. Raises `ValueError` if that is a guess."""
+        digits = _DIGITS.match(cell)
+        if not digits:
+            return cell
+        number, rest = _GROUPING_ONLY.sub("", digits[0]), cell[digits.end() :]
+        if "," not in number and "." not in number:
+            return number + rest
+        mark = _decimal_mark_of(number) or self._decimal_mark
+        if mark is None:
+            raise ValueError(
+                f"{cell!r} is ambiguous: its mark may group thousands or start the decimals. "
+                "Write it without grouping, or with other than three decimals."
+            )
+        grouping = "," if mark == "." else "."
+        if grouping in number and not re.fullmatch(
+            rf"[-+]?\d{{1,3}}(\{grouping}\d{{2,3}})*\{grouping}\d{{3}}(\{mark}\d*)?", number
+        ):
+            raise ValueError(f"{cell!r} is not a number. Write one such as 1234.5.")
+        return number.replace(grouping, "").replace(mark, ".") + rest
+
+    @cached_property
+    def _decimal_mark(self) -> str | None:
+        """The mark that the first telling number uses; None if no number tells."""
+        commas_in_cells = False
+        for _, cells in self.rows():
+            for cell in cells:
+                if (
+                    (digits := _DIGITS.match(cell))
+                    and not cell[digits.end() :].startswith(("-", ":", "/"))
+                    and not dates.is_date(cell)
+                ):
+                    commas_in_cells |= "," in digits[0]
+                    if mark := _decimal_mark_of(_GROUPING_ONLY.sub("", digits[0])):
+                        return mark
+        # Semicolons are what spreadsheets write where the comma is the decimal mark.
+        return None if commas_in_cells or self._delimiter == ";" else "."
+
+    def _rows(self, delimiter: str) -> Iterator[Row]:
+        reader = csv.reader(io.StringIO(self._text), delimiter=delimiter, skipinitialspace=True)
+        try:
+            for row in reader:
+                cells = [cell.strip() for cell in row]
+                while cells and not cells[-1]:
+                    cells.pop()
+                if cells and not cells[0].startswith(("#", "```")):
+                    yield reader.line_num, cells
+        except csv.Error as error:
+            raise self.error(reader.line_num, f"this is not a table: {error}.") from None
+
+    def _rows_split_by(self, delimiter: str) -> bool:
+        """Whether most of the first rows fall apart at `delimiter`; a title need not."""
+        if delimiter not in self._text:
+            return False
+        widths = [len(cells) for _, cells in islice(self._rows(delimiter), _ROWS_TO_SNIFF)]
+        return sum(width > 1 for width in widths) >= max(1, len(widths) / 2)
+
+
+def _decimal_mark_of(number: str) -> str | None:
+    marks = [character for character in number if character in ".,"]
+    if not marks or _MAY_BE_GROUPED.fullmatch(number):
+        return None
+    if marks.count(marks[-1]) > 1:
+        is_grouped = re.fullmatch(r"[-+]?\d{1,3}([.,]\d{2,3})*[.,]\d{3}", number)
+        return ("," if marks[-1] == "." else ".") if is_grouped else None
+    return marks[-1]

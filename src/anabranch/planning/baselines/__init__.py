@@ -1,0 +1,1 @@
+"""The strategies that `optimal` is compared with."""

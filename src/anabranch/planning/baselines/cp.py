@@ -1,0 +1,188 @@
+"""The `cp` strategy: the constraint program of Lambert, Guyon and Ibrahim on OR-Tools CP-SAT.
+
+Their equation 4 bounds `D * load` by each bandwidth. With `Z = 1 / D` that is
+`load / bandwidth <= Z`, which is linear in the products of counts, so this minimises Z. Loads are
+rounded to whole numbers, and a proof holds to about a relative 1e-4.
+"""
+
+import itertools
+import math
+import signal
+import threading
+import time
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from anabranch.model.errors import InputError, NoPlacementError, missing_extra
+from anabranch.model.placement.loads import Placement, evaluate
+from anabranch.model.routes import members
+from anabranch.planning.encoding.encoder import Encoder, PlacementLimits
+from anabranch.planning.encoding.problem import IntArray, Problem
+from anabranch.planning.optimal import NotInTimeError
+from anabranch.planning.reasons import why_none
+
+_MOST_PRODUCTS = 500_000
+# Ten times finer, and CP-SAT finds no placement at all for some routed cases.
+_TYPICAL_TERM = 1e5
+_LARGEST_TERM = 10**13
+
+
+@dataclass(frozen=True)
+class Outcome:
+    units: IntArray | None
+    upper: float
+    is_proved: bool
+    solver_seconds: float
+
+
+def require_solver() -> Any:
+    try:
+        from ortools.sat.python import cp_model
+    except ImportError:
+        raise missing_extra("the strategy 'cp'", "cp") from None
+    return cp_model
+
+
+def solve(question: Encoder, deadline: float, time_limit: float) -> tuple[Placement, float, bool]:
+    """The placement, an upper bound, and whether it is proved best.
+
+    The program takes fixed counts, so it is solved once for each choice within the ranges.
+    """
+    best: tuple[float, Placement] | None = None
+    upper, is_proved = 0.0, True
+    for sizes in itertools.product(*(range(a, b + 1) for a, b in question.counts.values())):
+        counts = {name: (size, size) for name, size in zip(question.counts, sizes, strict=True)}
+        if upper and time.perf_counter() > deadline:
+            upper, is_proved = math.inf, False
+            break
+        if not question.budgeting.could_hold(counts):
+            continue
+        program = Program(question.problem(counts, PlacementLimits()))
+        outcome = program.solve(deadline - time.perf_counter())
+        upper, is_proved = max(upper, outcome.upper), is_proved and outcome.is_proved
+        if outcome.units is not None:
+            placement = question.placement(counts, outcome.units)
+            mst = evaluate(question.pipeline, question.network, placement).mst_bps
+            best = best if best and best[0] >= mst else (mst, placement)
+        if not is_proved:  # Out of time, or Ctrl-C, which CP-SAT takes for the same.
+            deadline = 0
+    if best:
+        return best[1], best[0] if is_proved else max(upper, best[0]), is_proved
+    raise (
+        NoPlacementError(why_none(question, PlacementLimits(), deadline))
+        if is_proved
+        else NotInTimeError.after(time_limit)
+    )
+
+
+class Program:
+    def __init__(self, problem: Problem) -> None:
+        products = len(problem.layout.crossings.items) * len(problem.weights)
+        if products > _MOST_PRODUCTS:
+            raise InputError(
+                f"the strategy 'cp' would need {products:,} products here, and takes at most "
+                f"{_MOST_PRODUCTS:,}. Use 'optimal'."
+            )
+        self._problem = problem
+        self._model = model = require_solver().CpModel()
+        model.add(bool((problem.least <= problem.most).all()))
+        self._counts = [
+            [
+                model.new_int_var(min(least, most), most, "")
+                for least, most in zip(*rows, strict=True)
+            ]
+            for rows in zip(problem.least.tolist(), problem.most.tolist(), strict=True)
+        ]
+        self._inside = cache(self._new_region_count)
+        self._product = cache(self._new_product)
+        for row, units in zip(self._counts, problem.units.tolist(), strict=True):
+            model.add(sum(row) == units)
+        self._add_budgets()
+        capacities = problem.layout.capacities
+        ratios = np.append(
+            np.outer(problem.weights, 1 / capacities[capacities > 0]), 1 / problem.ceilings
+        )
+        ratios = ratios[ratios > 0]
+        self._scale = _TYPICAL_TERM / float(np.median(ratios)) if len(ratios) else 1.0
+        largest = self._whole(ratios.max(initial=0)) * int(problem.units.sum()) ** 2
+        self._fullest = model.new_int_var(0, min(largest, 2**60), "")
+        self._add_network()
+        self._add_capacities()
+        model.minimize(self._fullest)
+
+    def solve(self, seconds: float) -> Outcome:
+        cp_model = require_solver()
+        solver = cp_model.CpSolver()
+        solver.parameters.num_workers = 1
+        solver.parameters.max_time_in_seconds = max(seconds, 0.01)
+        status = solver.solve(self._model)
+        # CP-SAT takes Ctrl-C for itself, and leaves the signal set to kill the process.
+        if threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGINT, signal.getsignal(signal.SIGINT))
+        if status == cp_model.INFEASIBLE:
+            return Outcome(None, 0.0, True, solver.wall_time)
+        if status not in (cp_model.OPTIMAL, cp_model.FEASIBLE):
+            return Outcome(None, math.inf, False, solver.wall_time)
+        units = np.array([[solver.value(count) for count in row] for row in self._counts], np.intc)
+        bound = solver.best_objective_bound
+        upper = self._scale / bound * (1 + 1e-3) if bound > 0 else math.inf
+        return Outcome(units, upper, status == cp_model.OPTIMAL, solver.wall_time)
+
+    def _whole(self, ratio: float) -> int:
+        return max(1, min(round(ratio * self._scale), _LARGEST_TERM))
+
+    def _new_region_count(self, group: int, region: int) -> Any:
+        layout = self._problem.layout
+        units = int(self._problem.units[group])
+        if region & 1:
+            return units - self._inside(group, region ^ 1)
+        if region < 2 * layout.nodes:
+            return self._counts[group][region // 2]
+        total = self._model.new_int_var(0, units, "")
+        cluster = layout.clusters[region // 2 - layout.nodes]
+        self._model.add(total == sum(self._counts[group][node] for node in members(cluster)))
+        return total
+
+    def _new_product(self, sender: int, sending: int, reader: int, receiving: int) -> Any:
+        most = int(self._problem.units[sender]) * int(self._problem.units[reader])
+        product = self._model.new_int_var(0, most, "")
+        factors = [self._inside(sender, sending), self._inside(reader, receiving)]
+        self._model.add_multiplication_equality(product, factors)
+        return product
+
+    def _add_budgets(self) -> None:
+        table, regions = self._problem.budgets, self._problem.layout.regions
+        for limit, (first, end) in zip(
+            table.limits, itertools.pairwise(table.variables.start), strict=True
+        ):
+            variables, costs = table.variables.items[first:end].tolist(), table.costs[first:end]
+            scale = 1 if (costs % 1 == 0).all() else 1e12 / max(limit, costs.max())
+            terms = zip(costs * scale, variables, strict=True)
+            spent = sum(
+                int(cost) * self._inside(*divmod(variable, regions)) for cost, variable in terms
+            )
+            self._model.add(spent <= int(limit * scale))
+
+    def _add_network(self) -> None:
+        layout = self._problem.layout
+        streams = list(zip(self._problem.streams.tolist(), self._problem.weights, strict=True))
+        for capacity, (first, end) in zip(
+            layout.capacities, itertools.pairwise(layout.crossings.start), strict=True
+        ):
+            load = sum(
+                (self._whole(weight / capacity) if capacity else 1)
+                * self._product(sender, sending, reader, receiving)
+                for sending, receiving in layout.crossings.items[first:end].tolist()
+                for (sender, reader), weight in streams
+            )
+            self._model.add(load <= (self._fullest if capacity else 0))
+
+    def _add_capacities(self) -> None:
+        for group, node in np.argwhere(self._problem.ceilings < math.inf).tolist():
+            unused = self._model.new_bool_var("")
+            self._model.add(self._counts[group][node] == 0).only_enforce_if(unused)
+            load = self._whole(1 / self._problem.ceilings[group, node])
+            self._model.add(self._fullest >= load).only_enforce_if(~unused)

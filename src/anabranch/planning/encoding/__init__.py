@@ -1,0 +1,1 @@
+"""A pipeline and a network, turned into the arrays that the kernel searches."""

@@ -1,0 +1,142 @@
+"""A network as regions and the resources that carry traffic between them."""
+
+import math
+from collections import defaultdict
+from collections.abc import Container, Iterable
+
+import numpy as np
+
+from anabranch.model.network import Network
+from anabranch.model.routes import members
+from anabranch.planning.encoding.link_usage import Crossings, LinkUsage
+from anabranch.planning.encoding.problem import FloatArray, IntArray, Layout, Lists, ints
+
+# How many known regions to try as a part of a larger one. More would cost time on a large mesh.
+_PARTS_TO_TRY = 32
+
+
+def layout_of(network: Network, with_latency: bool, contested: Iterable[Container[str]]) -> Layout:
+    """`contested` are sets of nodes for which operators compete, such as those of a pin.
+
+    As regions, their slots are counted together. Node by node, proving that eleven replicas do not
+    fit into ten slots would take every arrangement of them.
+    """
+    hosts = [index for index, node in enumerate(network.nodes) if node.slots]
+    survey = LinkUsage(network, hosts, with_latency)
+    shared = survey.shared_resources()
+    sides = {side for crossings in shared for pair in crossings for side in pair}
+    for names in contested:
+        sides.add(
+            sum(1 << at for at, host in enumerate(hosts) if network.nodes[host].name in names)
+        )
+    regions = _Regions(len(hosts), sides)
+    senders, receivers = np.nonzero(survey.private < math.inf)
+    private = np.empty((len(senders), 2), np.intc)
+    private[:, 0], private[:, 1] = 2 * senders, 2 * receivers
+    ends = [(regions[a], regions[b]) for crossings in shared for a, b in sorted(crossings)]
+    lengths = np.ones(len(shared) + len(private), np.intc)
+    lengths[: len(shared)] = [len(crossings) for crossings in shared]
+    return Layout(
+        hosts,
+        regions.clusters,
+        regions.partitions(),
+        np.concatenate([list(shared.values()), survey.private[senders, receivers]]),
+        Lists.of(np.concatenate([ints(ends).reshape(-1, 2), private]), lengths),
+        survey.latencies,
+        _alike(survey.private, shared, regions.clusters, survey.latencies),
+    )
+
+
+class _Regions:
+    """Numbers sets of nodes."""
+
+    def __init__(self, nodes: int, mentioned: set[int]) -> None:
+        self._nodes, self._everything = nodes, (1 << nodes) - 1
+        smaller = {min(side, self._everything ^ side, key=_by_size) for side in mentioned}
+        self.clusters = sorted((side for side in smaller if side.bit_count() > 1), key=_by_size)
+        self._numbers = {1 << node: 2 * node for node in range(nodes)}
+        self._numbers.update({side: 2 * (nodes + i) for i, side in enumerate(self.clusters)})
+
+    def __getitem__(self, side: int) -> int:
+        if side in self._numbers:
+            return self._numbers[side]
+        return self._numbers[self._everything ^ side] ^ 1
+
+    def partitions(self) -> Lists:
+        """Each cluster's outside with its largest known parts, and the same for the whole."""
+        containing = [[1 << node] for node in range(self._nodes)]
+
+        def parts_of(side: int) -> list[int]:
+            parts = []
+            while side:
+                known = containing[side.bit_length() - 1]
+                recent = reversed(known[-_PARTS_TO_TRY:])
+                part = next((part for part in recent if part & side == part), known[0])
+                parts.append(self._numbers[part])
+                side ^= part
+            return parts
+
+        lists = []
+        for cluster in self.clusters:
+            lists.append([*parts_of(cluster), self._numbers[cluster] ^ 1])
+            for node in members(cluster):
+                containing[node].append(cluster)
+        whole = parts_of(self._everything) if lists else list(range(0, 2 * self._nodes, 2))
+        lists.insert(0, whole)
+        return Lists.of(
+            [part for parts in lists for part in parts], [len(parts) for parts in lists]
+        )
+
+
+def _by_size(side: int) -> tuple[int, int]:
+    return side.bit_count(), side
+
+
+def _alike(
+    private: FloatArray, shared: dict[Crossings, float], clusters: list[int], latencies: FloatArray
+) -> list[list[int]]:
+    """Sets of nodes in which swapping any two leaves every resource and latency as it is.
+
+    For two nodes that no cluster separates, only the resources that single one out can change.
+    """
+    everything = (1 << len(private)) - 1
+    own: dict[int, set[Crossings]] = defaultdict(set)
+    for crossings in shared:
+        for pair in crossings:
+            for side in (*pair, everything ^ pair[0], everything ^ pair[1]):
+                if side.bit_count() == 1:
+                    own[side.bit_length() - 1].add(crossings)
+    homes: dict[int, list[int]] = defaultdict(list)
+    for index, cluster in enumerate(clusters):
+        for node in members(cluster):
+            homes[node].append(index)
+    tables = [private, latencies] if latencies.size else [private]
+    candidates: dict[object, list[list[int]]] = defaultdict(list)
+    for node, row in enumerate(np.sort(private)):
+        kinds = candidates[row.tobytes(), tuple(homes[node]), *sorted(shared[c] for c in own[node])]
+        # Unlike nodes may look the same so far; trying only the latest kinds keeps this linear.
+        for kind in kinds[-8:]:
+            both = 1 << kind[0] | 1 << node
+            if all(
+                shared.get(_swapped(crossings, both)) == shared[crossings]
+                for crossings in own[kind[0]] | own[node]
+            ) and all(_same_entries(table, kind[0], node) for table in tables):
+                kind.append(node)
+                break
+        else:
+            kinds.append([node])
+    return [kind for kinds in candidates.values() for kind in kinds if len(kind) > 1]
+
+
+def _same_entries(table: FloatArray, first: int, second: int) -> bool:
+    swapped: IntArray = np.arange(len(table), dtype=np.intc)
+    swapped[first], swapped[second] = second, first
+    rows_match = (table[first] == table[second, swapped]).all()
+    return bool(rows_match and (table[:, first] == table[swapped, second]).all())
+
+
+def _swapped(crossings: Crossings, both: int) -> Crossings:
+    def swap(side: int) -> int:
+        return side if side & both in (0, both) else side ^ both
+
+    return frozenset((swap(senders), swap(receivers)) for senders, receivers in crossings)

@@ -1,0 +1,1 @@
+"""A replica as a state machine with no I/O: events in, effects out."""

@@ -1,0 +1,1 @@
+"""When a replica duplicates or deletes itself."""

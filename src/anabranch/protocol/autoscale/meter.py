@@ -1,0 +1,85 @@
+"""How loaded a replica is and how much it can take, from the time that its work takes."""
+
+import math
+
+from anabranch.protocol.limits import ReplicaLimits
+
+_SAMPLES_PER_PERIOD = 4
+_FADE = 0.85
+_LEAST_RECORDS = 30
+_LEAST_CHANGE = 0.15
+_MOST_PAUSE = 2.0
+
+
+class LoadMeter:
+    def __init__(self, limits: ReplicaLimits) -> None:
+        self.slice = limits.first_slice
+        """How many records to process next."""
+        self._limits = limits
+        self._since: float | None = None
+        self._busy_seconds = 0.0
+        self._records = 0
+
+    def note(self, records: int, seconds: float) -> None:
+        if seconds > 0:
+            self._busy_seconds += seconds
+            self._records += records
+        if records:
+            largest = fitting = self._limits.largest_slice
+            if seconds > 0:
+                fitting = round(self._limits.slice_seconds * records / seconds)
+            self.slice = max(1, min(fitting, max(2 * records, self.slice), largest))
+
+    def load(self, now: float, backlog: int) -> float | None:
+        """The work done and waiting, as a share of the time since the last call.
+
+        Time spent waiting for credit is not work. The first call only starts the clock.
+        """
+        since, busy, records = self._since, self._busy_seconds, self._records
+        self._since, self._busy_seconds, self._records = now, 0.0, 0
+        if since is None or now <= since:
+            return None
+        waiting_seconds = backlog * busy / records if records else 0.0
+        return (busy + waiting_seconds) / (now - since)
+
+
+class CapacityEstimator:
+    """Records per busy second: steady under noise and pauses, yet quick to follow a true change."""
+
+    def __init__(self, period_seconds: float) -> None:
+        self.capacity = 0.0
+        """0 until it has been measured."""
+        self._sample_seconds = period_seconds / _SAMPLES_PER_PERIOD
+        self._opened_at = -math.inf
+        self._records, self._busy = 0, 0.0
+        self._all_records = self._all_busy = 0.0
+        self._noise = 0.0
+        self._surprise = 0.0
+
+    def note(self, records: int, seconds: float, now: float) -> None:
+        if seconds <= 0:
+            return
+        self._records += records
+        self._busy += seconds
+        if self._records and now - self._opened_at >= self._sample_seconds:
+            self._take(self._records, self._busy)
+            self._opened_at, self._records, self._busy = now, 0, 0.0
+
+    def _take(self, records: int, busy: float) -> None:
+        error = math.log(records / busy / self.capacity) if self.capacity else 0.0
+        tolerance = _LEAST_CHANGE + 3 * self._noise
+        self._noise += 0.1 * (min(abs(error), tolerance) - self._noise)
+        surprise, earlier = error * (abs(error) > tolerance), self._surprise
+        if surprise * earlier > 0:
+            # Twice running is a change. The milder counts, since the other may hold a pause.
+            self.capacity *= math.exp(min(surprise, earlier, key=abs))
+            self._all_records, self._all_busy = records, records / self.capacity
+            self._surprise = 0.0
+            return
+        if surprise < 0:
+            busy = min(busy, max(_MOST_PAUSE, math.exp(tolerance)) * records / self.capacity)
+        fade = max(_FADE, 1 - records / _LEAST_RECORDS)
+        self._all_records = fade * self._all_records + records
+        self._all_busy = fade * self._all_busy + busy
+        before, self.capacity = self.capacity, self._all_records / self._all_busy
+        self._surprise = surprise and error + math.log(before / self.capacity)

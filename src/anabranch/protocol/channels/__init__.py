@@ -1,0 +1,1 @@
+"""How records, credit and markers pass between neighbouring replicas."""

@@ -1,0 +1,126 @@
+"""Records that wait to be processed, and the credit that bounds them."""
+
+import math
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from anabranch.protocol.events import Batch, Credit, Data, Marker
+from anabranch.protocol.limits import ReplicaLimits
+from anabranch.protocol.membership import ProtocolError
+from anabranch.protocol.messages import Peer, Send
+
+
+@dataclass(slots=True)
+class _Recent:
+    """How many records were consumed over about the last window."""
+
+    records: float = 0.0
+    at: float = 0.0
+
+    def add(self, records: int, now: float, window_seconds: float) -> None:
+        # They count as spread over the gap, or a replica that gulps and then waits would seem fast.
+        age = (now - self.at) / window_seconds
+        if age > 0:
+            fade = math.exp(-age)
+            self.records, self.at = self.records * fade + records * (1 - fade) / age, now
+        else:
+            self.records += records
+
+
+@dataclass(slots=True)
+class _Channel(_Recent):
+    peer: Peer = field(kw_only=True)
+    outstanding: int = 0
+    """Granted and not yet processed."""
+
+
+class Inbox:
+    def __init__(self, limits: ReplicaLimits) -> None:
+        self.backlog = 0
+        self._limits = limits
+        self._channels: dict[int, _Channel] = {}
+        self._queue: deque[tuple[int, Any]] = deque()
+        self._record_bytes = 1.0
+        self._recent = _Recent()
+
+    def open(self, senders: Sequence[Peer], slice: int, capacity: float) -> list[Send]:
+        new = [self._channels.setdefault(peer.id, _Channel(peer=peer)) for peer in senders]
+        return [send for channel in new if (send := self._grant(channel, slice, capacity))]
+
+    def close(self, sender: Peer) -> None:
+        """Grant it no more. What it has sent is still processed."""
+        self._channels.pop(sender.id, None)
+
+    def close_all(self) -> None:
+        self._channels.clear()
+
+    def put(self, sender: Peer, data: Data) -> None:
+        count = len(data.records)
+        if not count:
+            raise ProtocolError(f"{sender} sent an empty batch")
+        self._queue.append((sender.id, data.records))
+        self.backlog += count
+        if data.size:
+            # Quick to rise and slow to fall, since too low an estimate is what costs memory.
+            size = data.size / count
+            self._record_bytes = max(size, 0.9 * self._record_bytes + 0.1 * size, 1.0)
+
+    def mark(self, sender: int, marker: Marker | None) -> None:
+        """Put a marker behind the records that are here."""
+        self._queue.append((sender, marker))
+
+    def take_marker(self) -> tuple[int, Marker | None] | None:
+        """The oldest marker, if no record is ahead of it."""
+        return self._queue.popleft() if self._queue and _is_marker(self._queue[0][1]) else None
+
+    def peek(self, limit: int) -> list[Batch]:
+        """The oldest records up to the next marker, which stay here until `consume`."""
+        batches = []
+        for _, batch in self._queue:
+            if limit <= 0 or _is_marker(batch):
+                break
+            batches.append(batch if len(batch) <= limit else batch[:limit])
+            limit -= len(batch)
+        return batches
+
+    def consume(self, count: int, now: float, slice: int, capacity: float) -> list[Send]:
+        """The oldest `count` records have been processed: return their credit."""
+        taken: dict[int, int] = {}
+        self.backlog -= count
+        if self._limits.first_slice < slice:
+            self._recent.add(count, now, self._limits.window_seconds)
+        while count > 0:
+            sender, batch = self._queue.popleft()
+            size = len(batch)
+            if size > count:
+                self._queue.appendleft((sender, batch[count:]))
+                size = count
+            taken[sender] = taken.get(sender, 0) + size
+            count -= size
+        sends = []
+        for sender, records in taken.items():
+            if channel := self._channels.get(sender):
+                channel.add(records, now, self._limits.window_seconds)
+                channel.outstanding -= records
+                if send := self._grant(channel, slice, capacity):
+                    sends.append(send)
+        return sends
+
+    def _grant(self, channel: _Channel, slice: int, capacity: float) -> Send | None:
+        limits = self._limits
+        budget = min(limits.most_records, limits.most_bytes / self._record_bytes)
+        # A channel that is seldom used, as between wide operators, still fits a whole slice.
+        batch = min(slice, max(self._recent.records / 2, limits.first_slice))
+        wanted = limits.least_records + max(channel.records, (batch - 1) * 4 / 3)
+        window = int(min(wanted, budget / len(self._channels))) or 1
+        credit = window - channel.outstanding
+        if 4 * credit < window:  # Fewer, larger grants keep batches large.
+            return None
+        channel.outstanding = window
+        return Send(channel.peer, Credit(credit, capacity))
+
+
+def _is_marker(item: object) -> bool:
+    return item is None or type(item) is Marker

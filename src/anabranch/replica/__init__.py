@@ -1,1 +1,0 @@
-"""One replica's routing, credit and life cycle: events in, effects out."""

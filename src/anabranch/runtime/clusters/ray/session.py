@@ -1,0 +1,84 @@
+"""The driver's connection to Ray, and its actors, one to a node."""
+
+import contextlib
+import logging
+import socket
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from anabranch.model.errors import InputError, RunError, missing_extra
+from anabranch.runtime.clusters.ray.nodes import RayNode
+
+try:
+    import ray
+    from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+except ImportError:
+    raise missing_extra("a run or probe on Ray", "ray") from None
+
+_KNOCK_SECONDS = 5.0
+
+
+class Session:
+    def __init__(self) -> None:
+        self._actors: list[Any] = []
+        self._home_id = ray.get_runtime_context().get_node_id()
+        self.home = next(one for one in self.machines() if one.id == self._home_id)
+        """The driver's node."""
+
+    def machines(self) -> list[RayNode]:
+        return [RayNode.of(node) for node in ray.nodes()]
+
+    def actor(self, kind: type, machine: RayNode, cpus: int, threads: int) -> Any:
+        options = {
+            "num_cpus": cpus,
+            "max_restarts": -1,
+            "max_concurrency": threads,
+            "scheduling_strategy": NodeAffinitySchedulingStrategy(machine.id, soft=False),
+        }
+        self._actors.append(ray.remote(kind).options(**options).remote())
+        return self._actors[-1]
+
+    def dismiss(self, actor: Any) -> None:
+        self._actors.remove(actor)
+        ray.kill(actor)
+
+    def close(self) -> None:
+        while self._actors:
+            self.dismiss(self._actors[-1])
+
+    @staticmethod
+    def outcome(call: Any, seconds: float = 0) -> tuple[bool, Any]:
+        """Whether an actor's call is over, with its result or with the error that it met."""
+        if not ray.wait([call], timeout=seconds)[0]:
+            return False, None
+        try:
+            return True, ray.get(call)
+        except ray.exceptions.RayError as error:
+            return True, RunError(str(error).strip().rpartition("\n")[2])
+
+
+@contextlib.contextmanager
+def connected(address: str, package: Path | None = None) -> Iterator[Session]:
+    """A connection that the program has made itself is used as it is, and left open."""
+    with contextlib.ExitStack() as stack:
+        if not ray.is_initialized():
+            _connect(address, package)
+            stack.callback(ray.shutdown)
+        yield stack.enter_context(contextlib.closing(Session()))
+
+
+def _connect(address: str, package: Path | None) -> None:
+    host, _, port = address.rpartition(":")
+    if address != "auto" and ("/" in host or not host or not port.isdecimal()):
+        raise InputError(
+            f"{address!r} is not the address of a Ray cluster's head. Give HOST:PORT or auto, "
+            "on a machine that is one of its nodes: replicas must be able to call this process."
+        )
+    try:
+        if address != "auto":  # Ray would go on trying for many minutes.
+            socket.create_connection((host.strip("[]"), int(port)), _KNOCK_SECONDS).close()
+        environment = {"py_modules": [str(package)]} if package else None
+        ray.init(address, runtime_env=environment, logging_level=logging.ERROR)
+    except Exception as error:
+        raise RunError(f"cannot join the Ray cluster at {address}: {error}") from None

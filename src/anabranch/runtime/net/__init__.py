@@ -1,0 +1,1 @@
+"""Authenticated TCP connections between a run's processes, and the messages on them."""

@@ -1,0 +1,193 @@
+"""One process's sockets: non-blocking, always read, and closed to unauthenticated."""
+
+import contextlib
+import errno
+import selectors
+import socket
+import time
+
+from anabranch.protocol.messages import WireMessage
+from anabranch.runtime.net import wire
+from anabranch.runtime.net.connection import Connection
+from anabranch.runtime.net.control import Address
+from anabranch.runtime.net.credentials import AuthenticationError, Credentials
+
+LOOPBACK = "127.0.0.1"
+MOST_UNAUTHENTICATED = 256
+"""Past this the one that has been silent longest is dropped. One of ours then calls again."""
+_MOST_CALLS = 8
+_READ_BYTES = 262_144
+_NO_WAIT_SECONDS = 0.0005
+
+
+def open_listener(address: str = LOOPBACK) -> socket.socket:
+    return socket.create_server((address, 0), backlog=1024)
+
+
+Arrival = tuple[Connection, WireMessage | None]
+"""None stands for the end of the connection."""
+
+
+class Reactor:
+    def __init__(self, credentials: Credentials) -> None:
+        self.idle_seconds = 0.0
+        self._credentials = credentials
+        self._selector = selectors.DefaultSelector()
+        self._to_write: dict[Connection, None] = {}
+        self._blocked: set[Connection] = set()
+        self._calling: set[Connection] = set()
+        self._unauthenticated: dict[Connection, None] = {}
+
+    def listen(self, listener: socket.socket) -> None:
+        listener.setblocking(False)
+        self._selector.register(listener, selectors.EVENT_READ, "listener")
+
+    def wake_on(self, bell: socket.socket) -> None:
+        """End a `poll` whenever this socket gets bytes, which are dropped."""
+        self._selector.register(bell, selectors.EVENT_READ, "bell")
+
+    def adopt(self, private: socket.socket) -> Connection:
+        return self._attach(Connection(), private, None)
+
+    def connect(self, address: Address) -> Connection:
+        """A failure shows later, as the connection's end."""
+        return self._call(Connection(address))
+
+    def send(self, connection: Connection, message: WireMessage) -> None:
+        self.send_bytes(connection, wire.encode(message))
+
+    def send_bytes(self, connection: Connection, frame: bytes) -> None:
+        """Queue bytes until the next `write` or `poll`, so that small messages share a packet."""
+        if connection.closed:
+            connection.lost_output = True
+        else:
+            connection.queue(frame)
+            self._to_write[connection] = None
+
+    @property
+    def has_unsent(self) -> bool:
+        return bool(self._to_write or self._blocked or self._calling)
+
+    def write(self) -> None:
+        """Send what the system will take now."""
+        to_write, self._to_write = self._to_write, {}
+        for connection in to_write:
+            self._write(connection)
+
+    def flush(self) -> None:
+        """Send everything, and drop what arrives meanwhile."""
+        self.write()
+        while self.has_unsent:
+            self.poll(None)
+
+    def poll(self, timeout: float | None) -> list[Arrival]:
+        self.write()
+        began = time.monotonic()
+        ready = self._selector.select(timeout)
+        waited = time.monotonic() - began
+        self.idle_seconds += waited
+        arrivals: list[Arrival] = []
+        for key, events in ready:
+            assert isinstance(key.fileobj, socket.socket)
+            if key.data == "listener":
+                self._accept(key.fileobj)
+            elif key.data == "bell":
+                key.fileobj.recv(_READ_BYTES)
+            elif not key.data.closed:
+                if events & selectors.EVENT_WRITE:
+                    self._write(key.data)
+                if events & selectors.EVENT_READ:
+                    self._read(key.data, arrivals, waited > _NO_WAIT_SECONDS)
+        return arrivals
+
+    def disconnect(self, connection: Connection) -> None:
+        if not connection.closed:
+            connection.closed = True
+            connection.lost_output |= bool(connection.unsent or connection.held)
+            self._detach(connection)
+
+    def close(self) -> None:
+        """Safe in a forked child too: it unregisters nothing from the selector that both share."""
+        for key in list(self._selector.get_map().values()):
+            assert isinstance(key.fileobj, socket.socket)
+            key.fileobj.close()
+        self._selector.close()
+
+    def _attach(
+        self, connection: Connection, sock: socket.socket, credentials: Credentials | None
+    ) -> Connection:
+        connection.attach(sock, credentials)
+        self._selector.register(sock, selectors.EVENT_READ, connection)
+        return connection
+
+    def _detach(self, connection: Connection) -> None:
+        self._to_write.pop(connection, None)
+        self._unauthenticated.pop(connection, None)
+        self._blocked.discard(connection)
+        self._calling.discard(connection)
+        self._selector.unregister(connection.socket)
+        connection.socket.close()
+
+    def _call(self, connection: Connection) -> Connection:
+        assert connection.called
+        self._attach(connection, socket.socket(), self._credentials)
+        error = connection.socket.connect_ex(connection.called)
+        connection.error = 0 if error == errno.EINPROGRESS else error
+        connection.calls += 1
+        self._calling.add(connection)
+        self._to_write[connection] = None
+        return connection
+
+    def _accept(self, listener: socket.socket) -> None:
+        with contextlib.suppress(BlockingIOError, ConnectionError):
+            accepted = self._attach(Connection(), listener.accept()[0], self._credentials)
+            self._unauthenticated[accepted] = None
+            self._read(accepted, [], False)
+        if len(self._unauthenticated) > MOST_UNAUTHENTICATED:
+            self.disconnect(next(iter(self._unauthenticated)))
+
+    def _write(self, connection: Connection) -> None:
+        try:
+            if connection.unsent:
+                del connection.unsent[: connection.socket.send(connection.unsent)]
+        except BlockingIOError:
+            pass
+        except OSError as error:  # The reading side meets the same fault, and reports the end.
+            connection.error = connection.error or error.errno or 0
+            connection.lost_output |= not connection.handshake
+            connection.unsent.clear()
+        if bool(connection.unsent) != (connection in self._blocked):
+            self._blocked ^= {connection}
+            events = selectors.EVENT_READ | (selectors.EVENT_WRITE if connection.unsent else 0)
+            self._selector.modify(connection.socket, events, connection)
+
+    def _read(self, connection: Connection, arrivals: list[Arrival], waited: bool) -> None:
+        try:
+            if chunk := connection.socket.recv(_READ_BYTES):
+                connection.take(chunk)
+        except BlockingIOError:
+            return
+        except (OSError, AuthenticationError) as error:
+            chunk, connection.error = b"", connection.error or getattr(error, "errno", 0)
+        if not chunk:
+            self._end(connection, arrivals)
+            return
+        if connection.unsent:
+            self._write(connection)
+        if not connection.handshake:
+            self._calling.discard(connection)
+            self._unauthenticated.pop(connection, None)
+            arrivals += [(connection, one) for one in connection.decoder.messages(waited)]
+        elif connection.handshake.has_heard and connection in self._unauthenticated:
+            # To the back of the line and not out of it, since a first line may be a replay.
+            self._unauthenticated[connection] = self._unauthenticated.pop(connection)
+
+    def _end(self, connection: Connection, arrivals: list[Arrival]) -> None:
+        is_unreachable = connection.is_cut or connection.error == errno.ECONNREFUSED
+        if connection in self._calling and connection.calls < _MOST_CALLS and not is_unreachable:
+            self._detach(connection)
+            self._call(connection)
+            return
+        self.disconnect(connection)
+        if connection.called or not connection.handshake:
+            arrivals.append((connection, None))

@@ -1,0 +1,130 @@
+"""Messages as bytes. A frame is a length, a kind, the sender's clock and a payload.
+
+Records are pickled, so that tuples and users' classes arrive as they were sent. Unpickling can run
+code, which is why `reactor` decodes nothing until a connection has proved the run's secret.
+"""
+
+import math
+import pickle
+import struct
+import time
+from collections.abc import Iterator
+
+import msgspec
+
+from anabranch.flow.errors import pickled_records
+from anabranch.model.errors import RunError
+from anabranch.protocol.autoscale.reports import Bottleneck, LoadReport, PlacementUpdate
+from anabranch.protocol.events import Batch, Credit, Data, Marker, Resume
+from anabranch.protocol.keys.messages import KeyMessage
+from anabranch.protocol.messages import MembershipMessage, WireMessage
+from anabranch.runtime.net.control import ControlMessage
+
+HEADER = struct.Struct("!IBd")
+BATCH_BYTES = 65_536
+MAX_PAYLOAD_BYTES = 256 * 2**20
+
+_CONTROL, _DATA = 0, 1
+# More than two clocks drift apart in a second.
+_DRIFT = 1e-4
+_QUEUED_SECONDS = 0.003
+_encoder = msgspec.msgpack.Encoder()
+_decoder = msgspec.msgpack.Decoder(
+    ControlMessage
+    | MembershipMessage
+    | KeyMessage
+    | LoadReport
+    | Bottleneck
+    | PlacementUpdate
+    | Credit
+    | Marker
+    | Resume
+)
+
+
+class UnreadableRecordError(Exception):
+    pass
+
+
+def encode(message: WireMessage) -> bytes:
+    payload = _encoder.encode(message)
+    if len(payload) > MAX_PAYLOAD_BYTES:
+        raise RunError(
+            f"the state of one key group is {len(payload):,} bytes, and at most "
+            f"{MAX_PAYLOAD_BYTES >> 20} MiB can move. Give its step a fixed size and node."
+        )
+    return HEADER.pack(len(payload), _CONTROL, time.monotonic()) + payload
+
+
+class FrameDecoder:
+    """One connection's frames, and how long the network took over each."""
+
+    def __init__(self) -> None:
+        self.unread = bytearray()
+        self._quickest = math.inf
+        """The latency plus the difference of the two clocks."""
+        self._arrived_at = 0.0
+        self._was_queued = False
+
+    def messages(self, has_waited: bool) -> Iterator[WireMessage]:
+        """Unless the process `has_waited` for these bytes, they may have been here for a while."""
+        unread, now = self.unread, time.monotonic()
+        while len(unread) >= HEADER.size:
+            length, kind, sent_at = HEADER.unpack_from(unread)
+            if length > MAX_PAYLOAD_BYTES or kind > _DATA or not math.isfinite(sent_at):
+                raise RunError("a frame arrived damaged: its header is none of ours.")
+            if len(unread) < HEADER.size + length:
+                return
+            payload = unread[HEADER.size : HEADER.size + length]
+            del unread[: HEADER.size + length]
+            seconds = self._seconds_under_way(sent_at, now, has_waited)
+            yield Data(_records(payload), length, seconds) if kind else _control(payload)
+
+    def _seconds_under_way(self, sent_at: float, now: float, has_waited: bool) -> float:
+        since_last, self._arrived_at = now - self._arrived_at, now
+        self._quickest = min(self._quickest + _DRIFT * since_last, now - sent_at)
+        delay = now - sent_at - self._quickest
+        if has_waited:
+            self._was_queued = delay > _QUEUED_SECONDS
+        return min(delay, since_last) * self._was_queued
+
+
+def _control(payload: bytearray) -> WireMessage:
+    try:
+        message: WireMessage = _decoder.decode(payload)
+    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        raise RunError(f"a frame arrived damaged: {error}.") from None
+    return message
+
+
+def _records(payload: bytearray) -> Batch:
+    try:
+        records: Batch = pickle.loads(payload)
+    except Exception as error:
+        raise UnreadableRecordError(repr(error)) from None
+    return records
+
+
+class BatchEncoder:
+    """Cuts one operator's output into frames of about `BATCH_BYTES`."""
+
+    def __init__(self, operator: str) -> None:
+        self._operator = operator
+        self._records_per_frame = 16
+
+    def frames(self, records: Batch) -> Iterator[bytes]:
+        start = 0
+        while start < len(records):
+            part = records[start : start + self._records_per_frame]
+            payload = pickled_records(self._operator, part)
+            fitting = len(part) * BATCH_BYTES // len(payload)
+            self._records_per_frame = max(1, min(fitting, 2 * self._records_per_frame))
+            if len(payload) > 4 * BATCH_BYTES and len(part) > 1:
+                continue
+            if len(payload) > MAX_PAYLOAD_BYTES:
+                raise RunError(
+                    f"step {self._operator!r} emitted a record of {len(payload):,} bytes, over "
+                    f"the limit of {MAX_PAYLOAD_BYTES >> 20} MiB. Split it."
+                )
+            start += len(part)
+            yield HEADER.pack(len(payload), _DATA, time.monotonic()) + payload

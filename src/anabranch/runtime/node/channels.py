@@ -1,0 +1,65 @@
+"""A replica's connections to its neighbours: one for each direction of each pair."""
+
+from collections import Counter
+from collections.abc import Callable
+
+from anabranch.protocol.events import Data
+from anabranch.protocol.messages import Peer, Send
+from anabranch.runtime.net.connection import Connection
+from anabranch.runtime.net.control import Hello
+from anabranch.runtime.net.reactor import Reactor
+from anabranch.runtime.net.wire import BatchEncoder
+
+
+class NeighbourLostError(Exception):
+    """The protocol never sends to a replica that has left, so this one died or is cut off."""
+
+    def __init__(self, me: Peer, peer: Peer, connection: Connection) -> None:
+        self.cut = (me.node, peer.node) if connection.is_cut else None
+        super().__init__(
+            f"{me.node} and {peer.node} cannot reach each other"
+            if self.cut
+            else f"the connection to a replica of {peer.operator!r} on {peer.node} broke"
+        )
+
+
+class Channels:
+    def __init__(self, reactor: Reactor, me: Peer) -> None:
+        self._reactor, self._me = reactor, me
+        self._encoders: dict[str, BatchEncoder] = {}
+        self._outgoing: dict[int, Connection] = {}
+        self._receivers: dict[Connection, Peer] = {}
+        self.sent = Counter[str]()
+        self.senders: dict[Connection, Peer] = {}
+
+    def send(self, send: Send) -> None:
+        connection = self._outgoing.get(send.to.id) or self._open(send.to)
+        if connection.closed:
+            raise NeighbourLostError(self._me, send.to, connection)
+        if not isinstance(send.message, Data):
+            self._reactor.send(connection, send.message)
+            return
+        if send.to.operator not in self._encoders:
+            self._encoders[send.to.operator] = BatchEncoder(self._me.operator)
+        for frame in self._encoders[send.to.operator].frames(send.message.records):
+            self._reactor.send_bytes(connection, frame)
+            self.sent[send.to.node] += len(frame)
+
+    def ended(self, connection: Connection, is_neighbour: Callable[[Peer], bool]) -> None:
+        """Forget a closed connection. One to a present neighbour must not be quietly reopened."""
+        sender = self.senders.pop(connection, None)
+        # A reset may have taken frames with it, and its sender may never write again to find out.
+        if sender and is_neighbour(sender) and connection.error:
+            raise NeighbourLostError(self._me, sender, connection)
+        if peer := self._receivers.pop(connection, None):
+            if connection.lost_output or (connection.error and is_neighbour(peer)):
+                raise NeighbourLostError(self._me, peer, connection)
+            if not is_neighbour(peer):
+                del self._outgoing[peer.id]
+
+    def _open(self, peer: Peer) -> Connection:
+        connection = self._reactor.connect(peer.address)
+        self._reactor.send(connection, Hello(self._me))
+        self._outgoing[peer.id] = connection
+        self._receivers[connection] = peer
+        return connection

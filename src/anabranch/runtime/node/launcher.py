@@ -1,0 +1,100 @@
+"""The root of a run's processes, started by the supervisor in a session of its own.
+
+    guard -> loader (imports the flow once) -> a host for each node -> replicas
+
+The guard runs no user code, so it always notices that the supervisor is gone, however it went. It
+then kills the process group, which takes along anything that the user's code has started.
+"""
+
+import gc
+import io
+import os
+import pickle
+import select
+import signal
+import socket
+import sys
+from functools import partial
+
+from anabranch.flow.errors import users_traceback
+from anabranch.flow.loading import load_flow
+from anabranch.flow.stages import stages_of
+from anabranch.model.network import Node
+from anabranch.runtime import processes
+from anabranch.runtime.net.control import Failed, Launch
+from anabranch.runtime.net.reactor import Reactor
+from anabranch.runtime.node.context import RunContext
+from anabranch.runtime.node.host import Host
+
+_GRACE_SECONDS = 1.0
+
+
+def main() -> None:
+    # A service manager signals every process; the supervisor alone decides what follows.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: None)
+    lifeline = socket.socket(fileno=int(sys.argv[1]))
+    try:
+        with lifeline.makefile("rb") as stream:
+            launch: Launch = pickle.load(stream)
+    except (EOFError, pickle.UnpicklingError, ConnectionError):
+        return
+    # Every descendant holds `alive`, so `all_gone` turns readable when the last one has exited.
+    all_gone, alive = os.pipe()
+    loader = processes.fork(partial(_load_and_host, launch, lifeline))
+    os.close(alive)
+    select.select([lifeline.fileno(), all_gone], [], [])
+    if select.select([all_gone], [], [], _GRACE_SECONDS)[0]:
+        os.waitpid(loader, 0)
+    os.killpg(0, signal.SIGKILL)
+
+
+def _load_and_host(launch: Launch, lifeline: socket.socket) -> int:
+    guard, loader = os.getppid(), os.getpid()
+    lifeline.close()
+    sys.path[:] = launch.import_path
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(line_buffering=True)
+    try:
+        if isinstance(launch.flow, str):
+            flow = load_flow(launch.flow, launch.args)
+        else:
+            flow = pickle.loads(launch.flow)
+        stages = stages_of(flow)
+        if launch.rework:
+            stages = dict(launch.rework(stages))
+        if stages.keys() != launch.deployment.pipeline.operators.keys():
+            raise RuntimeError(
+                "the file built other steps this time; it must always build the same"
+            )
+    except BaseException as error:
+        reactor = Reactor(launch.credentials)
+        text = f"the workers could not load the flow:\n{users_traceback(error)}"
+        reactor.send(reactor.connect(launch.supervisor), Failed(text))
+        reactor.flush()
+        return 1
+    context = RunContext(stages, launch.deployment, {}, launch.credentials, launch.state)
+
+    def become_host(node: Node) -> int:
+        Host(context, node, launch.addresses[node.name], launch.supervisor).serve()
+        _stand_in_for(loader)
+        return 0
+
+    processes.flush_files()
+    gc.freeze()  # The collector would otherwise touch, and so copy, every shared page.
+    nodes = [node for node in launch.deployment.nodes if node.name in launch.addresses]
+    hosts = [processes.fork(partial(become_host, node)) for node in nodes]
+    for host in hosts:
+        os.waitpid(host, 0)
+    _stand_in_for(guard)
+    return 0
+
+
+def _stand_in_for(parent: int) -> None:
+    """If the parent was killed too, nobody else may be left to end the group."""
+    if os.getppid() != parent:
+        os.killpg(0, signal.SIGKILL)
+
+
+if __name__ == "__main__":
+    main()

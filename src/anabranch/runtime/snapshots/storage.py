@@ -1,0 +1,198 @@
+"""The state folder: a manifest of the last complete snapshot, and the files that it lists.
+
+manifest.json   replaced in one step, which is what completes a snapshot
+parts/          a file for each replica and snapshot
+connectors/     each connector's own files
+generation      names the present start of the processes; those of an earlier one write nothing
+lock            held by the supervisor, and by the run's other processes on its machine
+"""
+
+import contextlib
+import fcntl
+import json
+import os
+import secrets
+import time
+import zlib
+from collections.abc import Collection, Iterable, Mapping
+from pathlib import Path
+from urllib.parse import quote
+
+import msgspec
+
+from anabranch.flow.execution.connectors import StatePieces
+from anabranch.formats.output import sync_folder
+from anabranch.formats.parsing.fields import FORMAT
+from anabranch.formats.parsing.text import PathLike
+from anabranch.model.errors import InputError, RunError
+from anabranch.runtime.net.control import PartFile, StateFolder
+
+_MANIFEST, _PARTS, _CONNECTORS = "manifest.json", "parts", "connectors"
+_GENERATION = "generation"
+# The processes of a run that was killed take a moment to notice.
+_LOCK_SECONDS = 3.0
+
+
+class Manifest(msgspec.Struct, frozen=True):
+    steps: dict[str, str] = {}
+    """For each step with state, what kind of step left it."""
+    parts: list[PartFile] = []
+    finished: bool = False
+
+
+class SnapshotStorage:
+    """The supervisor's hold on the folder."""
+
+    def __init__(self, folder: PathLike) -> None:
+        self.folder, self._name = Path(folder).resolve(), str(folder)
+        try:
+            (self.folder / _PARTS).mkdir(parents=True, exist_ok=True)
+            self.lock = (self.folder / "lock").open("ab")
+        except OSError as error:
+            raise InputError(f"{folder}: cannot keep state there: {error.strerror}.") from None
+        try:
+            self._take_lock()
+            self.manifest = self._read()
+        except BaseException:
+            self.lock.close()
+            raise
+
+    def verify(self) -> None:
+        for part in self.manifest.parts:
+            _read_part(self.folder, part)
+
+    def save(self, manifest: Manifest) -> None:
+        """Complete a snapshot. Until the rename, the one before is untouched."""
+        body = msgspec.to_builtins(manifest)
+        text = json.dumps({"format": FORMAT, "checksum": _checksum(body), **body}, indent=1)
+        draft = self.folder / f"{_MANIFEST}.partial"
+        try:
+            sync_folder(self.folder / _PARTS)
+            _write_synced(draft, text.encode())
+            draft.replace(self.folder / _MANIFEST)
+            sync_folder(self.folder)
+        except OSError as error:
+            raise _unwritable(self.folder, error) from None
+        old, self.manifest = self.manifest, manifest
+        for name in {part.name for part in old.parts} - {part.name for part in manifest.parts}:
+            (self.folder / _PARTS / name).unlink(missing_ok=True)
+
+    def new_generation(self) -> StateFolder:
+        """Shut all earlier replicas out, and remove the parts that they never completed."""
+        generation = secrets.token_hex(4)
+        try:
+            # In place, which takes no new room on a full disk.
+            with os.fdopen(
+                os.open(self.folder / _GENERATION, os.O_WRONLY | os.O_CREAT, 0o666), "w"
+            ) as file:
+                file.write(generation)
+        except OSError as error:
+            raise _unwritable(self.folder, error) from None
+        kept = {part.name for part in self.manifest.parts}
+        for path in (self.folder / _PARTS).glob("*.part"):
+            if path.name not in kept:
+                path.unlink()
+        return StateFolder(str(self.folder), self.manifest.parts, generation)
+
+    def _take_lock(self) -> None:
+        deadline = time.monotonic() + _LOCK_SECONDS
+        while time.monotonic() < deadline:
+            with contextlib.suppress(BlockingIOError):
+                return fcntl.flock(self.lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            time.sleep(0.02)
+        raise InputError(f"{self._name}: another run is using this state folder. Stop it first.")
+
+    def _read(self) -> Manifest:
+        path = self.folder / _MANIFEST
+        if not path.exists() and not any((self.folder / _PARTS).glob("*.part")):
+            self.manifest = Manifest()
+            self.save(self.manifest)
+        try:
+            body = json.loads(path.read_bytes())
+            stated, checksum = body.pop("format"), body.pop("checksum", None)
+            if stated == FORMAT and checksum == _checksum(body):
+                return msgspec.convert(body, Manifest)
+        except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+            raise _damaged(
+                path, getattr(error, "strerror", None) or "it cannot be parsed"
+            ) from None
+        if stated != FORMAT:
+            raise InputError(
+                f"{path}: this release reads format {FORMAT}, not {stated}. Upgrade Anabranch."
+            )
+        raise _damaged(path, "its checksum is wrong")
+
+
+def is_current(state: StateFolder) -> bool:
+    try:
+        return Path(state.path, _GENERATION).read_text() == state.generation
+    except OSError:
+        return False
+
+
+def write_part(folder: str, name: str, saved: Mapping[str, StatePieces]) -> PartFile:
+    content, path = msgspec.msgpack.encode(saved), Path(folder, _PARTS, f"{name}.part")
+    try:
+        _write_synced(path, content)
+    except OSError as error:
+        raise _unwritable(folder, error) from None
+    return PartFile(path.name, zlib.crc32(content), {step: sorted(saved[step]) for step in saved})
+
+
+def read_pieces(
+    folder: str, parts: Iterable[PartFile], wanted: Mapping[str, Collection[int]]
+) -> dict[str, StatePieces]:
+    found: dict[str, StatePieces] = {step: {} for step in wanted}
+    for part in parts:
+        own = {
+            step: set(has).intersection(wanted.get(step, ())) for step, has in part.pieces.items()
+        }
+        if any(own.values()):
+            saved = msgspec.msgpack.decode(_read_part(Path(folder), part))
+            for step in filter(own.get, own):
+                found[step] |= {piece: saved[step][piece] for piece in own[step]}
+    return found
+
+
+def connector_folder(folder: str, step: str, index: int) -> Path:
+    return Path(folder, _CONNECTORS, f"{quote(step, safe='')}-{index}")
+
+
+def _read_part(folder: Path, part: PartFile) -> bytes:
+    path = folder / _PARTS / part.name
+    try:
+        content = path.read_bytes()
+    except OSError as error:
+        raise _damaged(path, error.strerror) from None
+    if zlib.crc32(content) != part.checksum:
+        raise _damaged(path, "its checksum is wrong")
+    return content
+
+
+def _write_synced(path: Path, content: bytes) -> None:
+    try:
+        with path.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+    except OSError:
+        path.unlink(missing_ok=True)  # On a full disk it would only be in the way.
+        raise
+
+
+def _checksum(body: object) -> int:
+    return zlib.crc32(json.dumps(body, sort_keys=True).encode())
+
+
+def _damaged(path: Path, why: str | None) -> InputError:
+    return InputError(
+        f"{path}: the snapshot is damaged: {why}. Nothing was changed. Restore the folder from a "
+        "backup, or remove it to start over."
+    )
+
+
+def _unwritable(folder: PathLike, error: OSError) -> RunError:
+    return RunError(
+        f"{folder}: cannot write a snapshot: {error.strerror}. The last one is intact, and the "
+        "same command goes on from it."
+    )

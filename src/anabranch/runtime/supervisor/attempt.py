@@ -1,0 +1,212 @@
+"""One life of a run's processes, as the supervisor sees it. It takes no part in scaling."""
+
+import sys
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from anabranch.flow.stages import Stage
+from anabranch.model.errors import InputError, RunError
+from anabranch.protocol.messages import Peer, WireMessage
+from anabranch.runtime.clusters.local import Cluster
+from anabranch.runtime.net.connection import SILENCE_SECONDS, Connection
+from anabranch.runtime.net.control import (
+    LAST_EPOCH,
+    ActionReport,
+    Address,
+    BeginSnapshot,
+    Commit,
+    Committed,
+    Deployment,
+    Drain,
+    Failed,
+    HostAddresses,
+    HostUp,
+    KeepAlive,
+    Launch,
+    PartSaved,
+    Ready,
+    ReplicaReport,
+    StageRewrite,
+    StartReplica,
+)
+from anabranch.runtime.net.credentials import Credentials
+from anabranch.runtime.net.reactor import Reactor
+from anabranch.runtime.snapshots.coordinator import SnapshotCoordinator
+from anabranch.runtime.snapshots.storage import SnapshotStorage
+from anabranch.runtime.supervisor.plan_watcher import PlanWatcher
+from anabranch.runtime.supervisor.status import StatusCollector
+
+_POLL_SECONDS = 0.05
+_WAIT_FOR_THE_CAUSE_SECONDS = 2.0
+
+
+class CrashError(RunError):
+    """A process died or was cut off, through no error that it could report."""
+
+    def __init__(self, text: str, cut: tuple[str, str] | None = None) -> None:
+        super().__init__(text)
+        self.cut = cut
+
+
+@dataclass(frozen=True)
+class Job:
+    flow: str | bytes
+    args: Sequence[str]
+    stages: Mapping[str, Stage]
+    cluster: Cluster
+    tls: bool = False
+    plan_watcher: PlanWatcher | None = None
+    rework: StageRewrite | None = None
+
+
+class Attempt:
+    def __init__(
+        self,
+        job: Job,
+        deployment: Deployment,
+        progress: StatusCollector,
+        snapshots: SnapshotCoordinator | None,
+    ) -> None:
+        self.is_stopping = False
+        """The sources were told to stop before their input ended."""
+        self._job, self._deployment, self._progress = job, deployment, progress
+        self._snapshots = snapshots
+        self._credentials = Credentials.new(job.tls)
+        self._reactor = Reactor(self._credentials)
+        self._hosts: dict[str, Connection] = {}
+        self._addresses: dict[str, Address] = {}
+        self._nodes: dict[Connection, str] = {}
+        self._first_replicas: list[Peer] = []
+        self._unfinished: set[int] = set()
+        self._uncommitted: set[int] = set()
+        self._started = self._closing = False
+        self._consequence: tuple[float, str] | None = None
+
+    def run(
+        self, store: SnapshotStorage | None, signals: Sequence[int], on_turn: Callable[[], object]
+    ) -> None:
+        job, state = self._job, store.new_generation() if store else None
+        if job.plan_watcher:
+            job.plan_watcher.start_over()
+        try:
+            listener = job.cluster.open_listener()
+            self._reactor.listen(listener)
+            address, args = listener.getsockname(), list(job.args)
+            launch = Launch(
+                job.flow, args, sys.path, self._deployment, address, self._credentials, state
+            )
+            launch = replace(launch, rework=job.rework)
+            job.cluster.start(launch, [store.lock.fileno()] if store else [])
+            while not self._closing or self._uncommitted:
+                on_turn()
+                for connection, message in self._reactor.poll(_POLL_SECONDS):
+                    self._receive(connection, message)
+                if failure := job.cluster.failure():
+                    self._suspect(failure)
+                self._advance(signals)
+        finally:
+            self._reactor.close()
+            job.cluster.stop()
+
+    def _receive(self, connection: Connection, message: WireMessage | None) -> None:
+        match message:
+            case HostUp(node, address):
+                self._hosts[node], self._addresses[node] = connection, address
+                self._nodes[connection] = node
+                if len(self._hosts) == len(self._deployment.nodes):
+                    self._tell_hosts(HostAddresses(self._addresses))
+            case KeepAlive(node):
+                self._nodes[connection] = node
+            case Ready(replica):
+                self._first_replicas.append(replica)
+                self._unfinished.add(replica.id)
+                if self._job.stages[replica.operator].has_connector:
+                    self._uncommitted.add(replica.id)
+            case ReplicaReport():
+                self._progress.note(message)
+                if message.last:
+                    self._unfinished.discard(message.replica.id)
+            case ActionReport():
+                self._progress.note_action(message)
+            case PartSaved() if self._snapshots:
+                self._snapshots.note(message)
+            case Committed(replica):
+                self._uncommitted.discard(replica)
+            case Failed(text, "input"):
+                raise InputError(text)
+            case Failed(text, "error"):
+                raise RunError(text)
+            case Failed(text, "crash", cut):
+                raise CrashError(text, cut)
+            case Failed(text):
+                self._suspect(text)
+            case None if connection in self._nodes:
+                fate = f"has been silent for {SILENCE_SECONDS} s" if connection.is_cut else "died"
+                raise CrashError(f"the host of node {self._nodes[connection]} {fate}")
+
+    def _suspect(self, text: str) -> None:
+        deadline = time.monotonic() + _WAIT_FOR_THE_CAUSE_SECONDS
+        self._consequence = self._consequence or (deadline, text)
+
+    def _advance(self, signals: Sequence[int]) -> None:
+        deployment, plan_watcher = self._deployment, self._job.plan_watcher
+        if plan_watcher and self._started and not signals:
+            for message in plan_watcher.advance(deployment, self._progress.working):
+                self._tell_hosts(message)
+        kept = (
+            "The last snapshot is intact."
+            if self._snapshots
+            else "Output files are as they were before."
+        )
+        if self._consequence:
+            if time.monotonic() > self._consequence[0]:
+                raise CrashError(self._consequence[1])
+        elif len(signals) > 1 + self._closing:
+            raise RunError(f"aborted by a second signal. {kept}")
+        elif signals and not self._started:
+            raise RunError(f"stopped while it was starting. {kept}")
+        elif not self._started:
+            everyone = len(deployment.seats), len(deployment.nodes)
+            if (len(self._first_replicas), len(self._hosts)) == everyone:
+                self._start()
+        elif self._closing:
+            return
+        elif not self._unfinished:
+            # A replica outlasts its predecessors, so when the sinks are done, every copy is too.
+            if not self._snapshots or self._snapshots.complete(LAST_EPOCH, time.monotonic()):
+                self._commit(LAST_EPOCH, is_last=True)
+        elif self._snapshots:
+            self._take_snapshots(self._snapshots, bool(signals))
+        elif signals and not self.is_stopping:
+            self.is_stopping = True
+            self._tell_hosts(Drain())
+
+    def _take_snapshots(self, snapshots: SnapshotCoordinator, must_stop: bool) -> None:
+        now = time.monotonic()
+        if (epoch := snapshots.open) and snapshots.complete(epoch, now):
+            self._progress.note_snapshot()
+            self._commit(epoch, is_last=self.is_stopping)
+        elif not snapshots.open and (must_stop or snapshots.is_due(now)):
+            self.is_stopping = must_stop
+            self._tell_hosts(BeginSnapshot(snapshots.begin(now), self.is_stopping))
+
+    def _commit(self, epoch: int, is_last: bool) -> None:
+        self._closing = is_last
+        self._tell_hosts(Commit(epoch, is_last))
+
+    def _start(self) -> None:
+        self._started = True
+        if self._snapshots:
+            self._snapshots.wait(time.monotonic())
+        seats = {(seat.operator, seat.index): seat for seat in self._deployment.seats}
+        for replica in self._first_replicas:
+            stage = self._job.stages[replica.operator]
+            adjacent = stage.upstream | {edge.reader.name for edge in stage.out_edges}
+            neighbours = tuple(peer for peer in self._first_replicas if peer.operator in adjacent)
+            start = seats[replica.operator, replica.index].start(neighbours)
+            self._reactor.send(self._hosts[replica.node], StartReplica(replica.id, start))
+
+    def _tell_hosts(self, message: WireMessage) -> None:
+        for host in self._hosts.values():
+            self._reactor.send(host, message)

@@ -1,0 +1,176 @@
+"""What a run has done so far, put together from its replicas' reports."""
+
+import time
+from bisect import bisect
+from collections import Counter, deque
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from anabranch.flow.stages import Stage
+from anabranch.model.display import Displayed
+from anabranch.model.history import Decision, Moment, Note
+from anabranch.model.placement.plan import Plan
+from anabranch.protocol.messages import Peer
+from anabranch.protocol.seats import InitialReplica
+from anabranch.runtime.net.control import ActionReport, ReplicaReport
+
+_RATE_SECONDS = 1.0
+
+
+@dataclass(frozen=True)
+class OperatorStatus:
+    """One step. A fused step shares the replicas of the operator that it runs in."""
+
+    records_in: int
+    records_out: int
+    errors: int
+    """Records that it failed on, and that `on_error` skipped or sent to a sink."""
+    late: int
+    """Records that came after their windows had closed."""
+    rate: float
+    """Records in per second, over the last second."""
+    backlog: int
+    busy_seconds: float
+    nodes: Mapping[str, int]
+    """Working replicas by node."""
+    peak_replicas: int
+    duplications: int
+    deletions: int
+    moves: int
+    held_back: str | None
+    """Why it cannot keep up or grows no further, under the `lookahead` policy."""
+
+    @property
+    def replicas(self) -> int:
+        return sum(self.nodes.values())
+
+
+@dataclass(frozen=True)
+class RunStatus(Displayed):
+    """A run at one moment; `run` returns the last."""
+
+    seconds: float
+    operators: Mapping[str, OperatorStatus]
+    stopped: bool
+    """The sources were told to stop before their input ended."""
+    snapshots: int
+    snapshot_age_seconds: float | None
+    crashes: tuple[str, ...]
+    """What died, each time that the run recovered. Records replayed then are counted again."""
+    waiting: str | None
+    """Why it cannot go on until a node is back."""
+    uses_stdout: bool = field(repr=False)
+    """A sink writes to standard output, so nothing else should."""
+    plan: Plan | None = field(repr=False)
+    link_bytes: Mapping[tuple[str, str], int] = field(repr=False)
+    """Of records, from one node to another."""
+    decisions: Sequence[Decision] = field(repr=False)
+    notes: Sequence[Note] = field(repr=False)
+    """Of each, the last 10,000."""
+    timeline: Sequence[Moment] = field(repr=False)
+    """A point for each second, and ever fewer once there would be more than 4,000."""
+
+    def decisions_since(self, seconds: float) -> Sequence[Decision]:
+        return self.decisions[bisect(self.decisions, seconds, key=lambda one: one.time) :]
+
+    def notes_since(self, seconds: float) -> Sequence[Note]:
+        return self.notes[bisect(self.notes, seconds, key=lambda one: one.time) :]
+
+
+class StatusCollector:
+    def __init__(self, stages: Mapping[str, Stage]) -> None:
+        self._stages = stages
+        self._working: dict[str, dict[int, ReplicaReport]] = {name: {} for name in stages}
+        self._duplications: Counter[str] = Counter()
+        self._moves: Counter[str] = Counter()
+        self._peak: Counter[str] = Counter()
+        self._deletions: Counter[str] = Counter()
+        self._finished = {step.name: [0] * 4 for stage in stages.values() for step in stage.steps}
+        self._busy_seconds = dict.fromkeys(stages, 0.0)
+        self._link_bytes = Counter[tuple[str, str]]()
+        self.snapshots = 0
+        self.snapshot_at: float | None = None
+        self.actions: list[ActionReport] = []
+        """Whoever takes them clears it."""
+        self._history: deque[tuple[float, dict[str, int]]] = deque([(0.0, {})])
+
+    @property
+    def working(self) -> list[Peer]:
+        return [report.replica for reports in self._working.values() for report in reports.values()]
+
+    def note(self, report: ReplicaReport) -> None:
+        operator = report.replica.operator
+        working = self._working[operator]
+        if report.is_copy and report.replica.id not in working:
+            (self._moves if report.replica.term else self._duplications)[operator] += 1
+        working[report.replica.id] = report
+        self._peak[operator] = max(self._peak[operator], len(working))
+        if report.last:
+            self._deletions[operator] += report.retired
+            self._close(working.pop(report.replica.id))
+
+    def note_snapshot(self) -> None:
+        self.snapshots, self.snapshot_at = self.snapshots + 1, time.monotonic()
+
+    def note_action(self, action: ActionReport) -> None:
+        self.actions.append(action)
+
+    @property
+    def link_bytes(self) -> Counter[tuple[str, str]]:
+        total = self._link_bytes.copy()
+        for report in (one for reports in self._working.values() for one in reports.values()):
+            total.update(_by_link(report))
+        return total
+
+    def start_over(self, seats: Iterable[InitialReplica]) -> None:
+        """All replicas are gone, and these will start."""
+        self._peak |= Counter(seat.operator for seat in seats)
+        for working in self._working.values():
+            while working:
+                self._close(working.popitem()[1])
+
+    def _close(self, report: ReplicaReport) -> None:
+        self._busy_seconds[report.replica.operator] += report.busy_seconds
+        self._link_bytes.update(_by_link(report))
+        for step, counts in report.counts.items():
+            self._finished[step] = [*map(sum, zip(self._finished[step], counts, strict=True))]
+
+    def operators(self, seconds: float) -> dict[str, OperatorStatus]:
+        while len(self._history) > 1 and self._history[1][0] <= seconds - _RATE_SECONDS:
+            self._history.popleft()
+        since, earlier = self._history[0]
+        statuses = {}
+        notes = {
+            operator: note
+            for working in self._working.values()
+            for report in working.values()
+            for operator, note in report.notes.items()
+        }
+        for name, stage in self._stages.items():
+            reports = self._working[name].values()
+            busy_seconds = self._busy_seconds[name] + sum(one.busy_seconds for one in reports)
+            for step in (step.name for step in stage.steps):
+                counts = [self._finished[step], *(report.counts[step] for report in reports)]
+                records_in, records_out, errors, late = map(sum, zip(*counts, strict=True))
+                statuses[step] = OperatorStatus(
+                    records_in,
+                    records_out,
+                    errors,
+                    late,
+                    (records_in - earlier.get(step, 0)) / max(seconds - since, 1e-3),
+                    sum(report.backlog for report in reports) if step == name else 0,
+                    busy_seconds if step == name else 0.0,
+                    dict(Counter(report.replica.node for report in reports)),
+                    self._peak[name],
+                    self._duplications[name],
+                    self._deletions[name],
+                    self._moves[name],
+                    notes.get(step),
+                )
+        self._history.append((seconds, {name: s.records_in for name, s in statuses.items()}))
+        return statuses
+
+
+def _by_link(report: ReplicaReport) -> dict[tuple[str, str], int]:
+    here = report.replica.node
+    return {(here, there): size for there, size in report.sent.items() if there != here}

@@ -1,1 +1,0 @@
-"""The membership protocol and the scaling policies: events in, effects out."""

@@ -1,0 +1,1 @@
+"""Checks of the protocol: every interleaving of small scenarios, and random schedules of large."""

@@ -1,0 +1,232 @@
+"""A small pipeline of real replicas whose steps only stamp records, and what must hold of it."""
+
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field
+
+from anabranch.model.key_groups import KEY_GROUPS
+from anabranch.model.keyed import Keyed, first_groups
+from anabranch.model.pipeline import Grouping
+from anabranch.protocol.autoscale.policy import Scaling
+from anabranch.protocol.channels.route import Route
+from anabranch.protocol.events import Batch, Done, Process, Read, Work
+from anabranch.protocol.limits import ReplicaLimits
+from anabranch.protocol.membership import Phase
+from anabranch.protocol.messages import Peer, Start
+from anabranch.protocol.operator_spec import OperatorSpec
+from anabranch.protocol.replica import Replica
+from anabranch.verification.steps import (
+    FINAL,
+    Record,
+    SavedPart,
+    StepState,
+    ViolationError,
+    do_chore,
+    group_of,
+    take,
+)
+
+ReaderGraph = Mapping[str, tuple[str, ...]]
+"""Each operator's readers. One whose name is in capitals reads by key, and keeps state."""
+
+SUPERVISOR = Peer(-1, "supervisor")
+
+
+def chain(*middle: str) -> ReaderGraph:
+    names = ("in", *middle, "out")
+    return {name: names[index + 1 : index + 2] for index, name in enumerate(names)}
+
+
+DIAMOND: ReaderGraph = {
+    "in": ("a",),
+    "a": ("b", "c"),
+    "b": ("d",),
+    "c": ("d",),
+    "d": ("out",),
+    "out": (),
+}
+MERGE: ReaderGraph = {"in": ("a",), "in2": ("b",), "a": ("b",), "b": ("out",), "out": ()}
+KEYED_MERGE: ReaderGraph = {
+    "in": ("a",),
+    "in2": ("K",),
+    "a": ("K",),
+    "K": ("b",),
+    "b": ("out",),
+    "out": (),
+}
+
+
+@dataclass(frozen=True)
+class Harness:
+    graph: ReaderGraph
+    records: int
+    """From each source."""
+    most: int | None = None
+    """The most replicas of an operator."""
+    is_timed: bool = False
+    """A record's number is its event time, and watermarks follow it."""
+    groups_at_once: int = KEY_GROUPS
+    flaws: Mapping[type, type] = field(default_factory=dict)
+    scaling: Scaling | None = None
+    """Lets the replicas act by themselves too, on the ticks of a random schedule."""
+
+    def upstream(self, operator: str) -> list[str]:
+        return [sender for sender, readers in self.graph.items() if operator in readers]
+
+    def scales(self, operator: str) -> bool:
+        return bool(self.graph[operator] and self.upstream(operator))
+
+    def new_replica(self, peer: Peer) -> Replica:
+        name = peer.operator
+        spec = OperatorSpec(
+            dict.fromkeys(self.upstream(name), _grouping(name)),
+            tuple(Route(reader, _grouping(reader)) for reader in self.graph[name]),
+            self.scaling,
+            self.scales(name),
+            ReplicaLimits(0, 1, 1, 1, 1, 1, most_held=1, first_groups_moved=self.groups_at_once),
+            0.0 if self.is_timed and (name.isupper() or not self.graph[name]) else None,
+        )
+        return Replica(peer, spec, parts=self.flaws)
+
+    def first_start(self, peer: Peer, first: Collection[Peer]) -> Start:
+        siblings = [other for other in first if other.operator == peer.operator]
+        permits = None if self.most is None else (self.most - len(siblings)) * peer.is_permanent
+        groups = first_groups(siblings.index(peer), len(siblings)) * peer.operator.isupper()
+        return Start(tuple(self._neighbours(peer, first)), permits, groups)
+
+    def perform(self, operator: str, work: Work, memory: StepState) -> tuple[Done, StepState]:
+        records: list[Record]
+        if isinstance(work, Read):
+            records = [(n,) for n in range(len(memory.records), self.records)[: work.limit]]
+        elif isinstance(work, Process):
+            records = take(work, memory)
+        else:
+            return do_chore(work, memory)
+        stamped = tuple((*record, operator) for record in records)
+        if not self.scales(operator) or operator.isupper():
+            kept = memory.records + stamped
+            is_sink = not self.graph[operator]
+            memory = memory._replace(
+                records=kept if is_sink and self._keeps_order else tuple(sorted(kept))
+            )
+        keyed = Keyed(stamped, stamped, bytes(map(group_of, stamped)))
+        outputs: list[Batch] = [
+            keyed if name.isupper() else stamped for name in self.graph[operator]
+        ]
+        if isinstance(work, Process):
+            return Done(0, 0, len(records), outputs), memory
+        time = (len(memory.records) - 1.0, False) if self.is_timed and records else None
+        done = Done(0, 0, len(records), outputs, not records, time)
+        return done, memory._replace(has_ended=not records)
+
+    def check_sizes(self, replicas: Mapping[Peer, Replica], input_is_open: bool) -> None:
+        """At any time. While input may still come, every operator has a replica that takes it."""
+        if input_is_open:
+            present = {p.operator for p, one in replicas.items() if standing(one.phase) == "stays"}
+            if missing := sorted(self.graph.keys() - present):
+                raise ViolationError(f"{missing[0]} has no replica left")
+        if self.most is not None:
+            sizes = Counter(
+                peer.operator
+                for peer, one in replicas.items()
+                if standing(one.phase) != "is done" and not one.membership.is_moving
+            )
+            if max(sizes.values(), default=0) > self.most:
+                raise ViolationError(f"an operator has more than {self.most} replicas")
+
+    def check_at_rest(self, replicas: Mapping[Peer, Replica]) -> None:
+        """When nothing is in flight and the sources are still open."""
+        living = {peer: one for peer, one in replicas.items() if one.phase is not Phase.GONE}
+        stock: Counter[str] = Counter()
+        for peer, replica in living.items():
+            membership, outbox = replica.membership, replica.outbox
+            if replica.phase is not Phase.ACTIVE or outbox.waiting or replica.inbox.backlog:
+                raise ViolationError(f"deadlock: {label(peer)} {replica.phase.value}")
+            if outbox.held or outbox.is_arranging or replica.is_shedding:
+                raise ViolationError(f"deadlock: {label(peer)} waits for key groups to move")
+            view = {*membership.predecessors.values(), *membership.successors.values()}
+            if wrong := view.symmetric_difference(self._neighbours(peer, living)):
+                about = ", ".join(sorted(map(label, wrong)))
+                raise ViolationError(f"at rest, the view of {label(peer)} is wrong about {about}")
+            stock[peer.operator] += 1 + (membership.permits or 0)
+        keepers = Counter(peer.operator for peer in living if peer.is_permanent)
+        if keepers != Counter(self.graph.keys()):
+            raise ViolationError(f"at rest, the keepers are {dict(keepers)}")
+        if self.most is not None and set(stock.values()) != {self.most}:
+            raise ViolationError(f"at rest, replicas and permits sum to {dict(stock)}")
+        if len({replica.outbox.progress.epoch for replica in living.values()}) > 1:
+            raise ViolationError("at rest, a snapshot has not reached every replica")
+
+    def check_ended(
+        self, replicas: Mapping[Peer, Replica], memories: Mapping[Peer, StepState]
+    ) -> None:
+        """When nothing more can happen."""
+        for peer, replica in replicas.items():
+            if replica.phase is not Phase.GONE:
+                raise ViolationError(f"deadlock: {label(peer)} {replica.phase.value}")
+        for epoch in sorted({part.epoch for one in memories.values() for part in one.parts})[::-1]:
+            self._check_snapshot(epoch, memories)
+        for peer, memory in memories.items() if self._keeps_order else ():
+            by_group = sorted(memory.records, key=group_of)
+            if not self.graph[peer.operator] and by_group != sorted(
+                by_group, key=lambda r: (group_of(r), r)
+            ):
+                raise ViolationError("the records of a key arrived out of order")
+
+    def _check_snapshot(self, epoch: int, memories: Mapping[Peer, StepState]) -> None:
+        """States and sinks hold just what the sources had read. The end is the last snapshot."""
+        parts: dict[str, list[SavedPart]] = {name: [] for name in self.graph}
+        for peer, memory in memories.items():
+            own = [part for part in memory.parts if part.epoch == epoch]
+            has_passed = any(epoch <= part.epoch < FINAL for part in memory.parts)
+            ended = [part for part in memory.parts if part.epoch == FINAL and not has_passed]
+            parts[peer.operator] += own or ended
+        where = "at the end" if epoch == FINAL else f"in snapshot {epoch}"
+        due: dict[str, list[Record]] = {}
+        for name in self.graph:
+            saved = Counter(record for part in parts[name] for record in part.records)
+            due[name] = [
+                (*record, name) for sender in self.upstream(name) for record in due[sender]
+            ]
+            if not self.upstream(name):
+                due[name] = list(saved)
+            elif (name.isupper() or not self.graph[name]) and saved != Counter(due[name]):
+                lost, repeated = Counter(due[name]) - saved, saved - Counter(due[name])
+                counts = f"{lost.total()} records lost and {repeated.total()} repeated"
+                raise ViolationError(f"{where}, {name} has {counts}")
+            covered = sorted(b"".join(part.groups for part in parts[name]))
+            if name.isupper() and covered != list(range(KEY_GROUPS)):
+                raise ViolationError(f"{where}, {name} does not have each key group once")
+            if name.isupper() and any(
+                group_of(r) not in p.groups for p in parts[name] for r in p.records
+            ):
+                raise ViolationError(f"{where}, {name} has a key's state away from its owner")
+
+    @property
+    def _keeps_order(self) -> bool:
+        return all(name.isupper() or name in ("in", "out") for name in self.graph)
+
+    def _neighbours(self, peer: Peer, among: Iterable[Peer]) -> list[Peer]:
+        adjacent = {*self.upstream(peer.operator), *self.graph[peer.operator]}
+        return [other for other in among if other.operator in adjacent]
+
+
+def _grouping(reader: str) -> Grouping:
+    return "key" if reader.isupper() else "shuffle"
+
+
+def standing(phase: Phase) -> str:
+    """All that `check_sizes` asks of a phase."""
+    if phase in (Phase.DEPARTING, Phase.GONE):
+        return "is done"
+    return "leaves" if phase in (Phase.CLOSING, Phase.DRAINING) else "stays"
+
+
+def check_reachable(sender: Peer, message: object, receiver: Peer, replica: Replica) -> None:
+    if replica.phase is Phase.GONE:
+        what = type(message).__name__
+        raise ViolationError(f"{label(sender)} sent {what} to {label(receiver)}, which is gone")
+
+
+def label(peer: Peer) -> str:
+    return f"{peer.operator}{peer.id}"

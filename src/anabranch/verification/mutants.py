@@ -1,0 +1,225 @@
+"""The protocol with one guard taken out at a time, to show that the checks can fail."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+from anabranch.protocol.channels.markers import MarkerTracker
+from anabranch.protocol.channels.outbox import Outbox
+from anabranch.protocol.events import ExportState, ImportState, Marker
+from anabranch.protocol.keys.migration import KeyGroupMigration, MigrationPhase
+from anabranch.protocol.membership import Membership, Phase
+from anabranch.protocol.messages import Ack, Join, Leave, MembershipMessage, Peer, Send
+from anabranch.verification.explorer import Scenario
+from anabranch.verification.harness import Harness, chain
+
+
+class _TellsBothSidesAtOnce(Membership):
+    """The slides' deletion, taken literally."""
+
+    has_told_successors = False
+
+    def retire(self) -> list[Send]:
+        sends = super().retire()
+        if self.phase is Phase.CLOSING:
+            self.has_told_successors = True
+            self._awaited |= self.successors.keys()
+            sends += [Send(peer, Leave()) for peer in self.successors.values()]
+        return sends
+
+    def depart(self) -> list[Send]:
+        if self.has_told_successors:
+            self.successors.clear()
+        return super().depart()
+
+
+class _HasNoKeeper(Membership):
+    @property
+    def must_stay(self) -> bool:
+        return False
+
+
+class _StartsCopiesUnacknowledged(Membership):
+    def spawned(self, copies: tuple[Peer, ...]) -> list[Send]:
+        return [*super().spawned(copies), *self._start_copies()]
+
+    def receive(self, sender: Peer, message: MembershipMessage) -> list[Send]:
+        self._knowing_the_copies.setdefault(sender.id, sender)
+        return super().receive(sender, message)
+
+
+class _OmitsCopiesMadeMeanwhile(Membership):
+    def receive(self, sender: Peer, message: MembershipMessage) -> list[Send]:
+        before = dict(self._knowing_the_copies)
+        sends = super().receive(sender, message)
+        if isinstance(message, Join):
+            self._knowing_the_copies = before
+        return sends
+
+
+class _StartsCopiesWithItsOwnViews(Membership):
+    def _start_copies(self) -> list[Send]:
+        self._knowing_the_copies = self.predecessors | self.successors
+        return super()._start_copies()
+
+
+class _IgnoresDeclining(Membership):
+    def receive(self, sender: Peer, message: MembershipMessage) -> list[Send]:
+        return super().receive(sender, Ack() if isinstance(message, Ack) else message)
+
+
+class _ForgetsEarlyDepartures(Membership):
+    def _start(self, neighbours: Iterable[Peer], permits: int | None) -> list[Send]:
+        self._left_before_start.clear()
+        return super()._start(neighbours, permits)
+
+
+class _AdmitsCopiesWhileLeaving(Membership):
+    def _admit(self, peers: Iterable[Peer]) -> None:
+        phase, self.phase = self.phase, Phase.ACTIVE
+        super()._admit(peers)
+        self.phase = phase
+
+
+class _KeepsItsPermits(Membership):
+    def _return_permits(self, leaver: Peer, permits: int) -> list[Send]:
+        return []
+
+
+class _PrefersTheOldKeeper(Membership):
+    def _keeper_among(self, peers: Iterable[Peer], node: str) -> Peer | None:
+        return min((peer for peer in peers if peer.is_permanent), key=lambda p: p.id, default=None)
+
+
+class _GrantsCreditWhileLeaving(Membership):
+    @property
+    def is_taking_input(self) -> bool:
+        return True
+
+
+class _HandsOverAtOnce(KeyGroupMigration):
+    def _once_answered(self) -> None:
+        super()._once_answered()
+        self.stage = MigrationPhase.SENDING if self.stage is MigrationPhase.DRAINING else self.stage
+
+
+class _DoesNotFlush(KeyGroupMigration):
+    def flush(self) -> list[Send]:
+        self.stage = MigrationPhase.EXPORTING
+        return []
+
+
+class _LeavesUncleared(KeyGroupMigration):
+    def shed(self) -> list[Send]:
+        sends = super().shed()
+        self._uncleared.clear()
+        return sends
+
+
+class _TakesLaterStateEarly(KeyGroupMigration):
+    def next_work(self, epoch: int) -> ExportState | ImportState | None:
+        return super().next_work(max([epoch, *(handover.epoch for handover in self._arrivals)]))
+
+
+class _OmitsStateInTransit(KeyGroupMigration):
+    def next_work(self, epoch: int) -> ExportState | ImportState | None:
+        work = super().next_work(epoch)
+        return ImportState(work.groups, work.state, None) if isinstance(work, ImportState) else work
+
+
+class _SendsOnAtOnce(Outbox):
+    def announce(self, progress: Marker) -> list[Send]:
+        sends = super().announce(progress)
+        return sends + [more for send in sends for more in self.resume(send.to, progress.epoch)]
+
+
+class _OverlooksNewSenders(MarkerTracker):
+    def add(self, sender: int) -> None:
+        if not self._senders:
+            super().add(sender)
+
+    def note(self, sender: int, progress: Marker | None) -> None:
+        super().add(sender)
+        super().note(sender, progress)
+
+
+@dataclass(frozen=True)
+class Mutant:
+    rule: str
+    flaw: type
+    """A subclass, to stand in for its base."""
+    scenario: Scenario
+    """Sound with the guard, and failing without."""
+
+    def taken_out(self) -> Scenario:
+        return replace(
+            self.scenario,
+            harness=replace(self.scenario.harness, flaws={self.flaw.__bases__[0]: self.flaw}),
+        )
+
+
+def _on_two(*actions: str, records: int = 0, most: int | None = None) -> Scenario:
+    return Scenario(Harness(chain("a", "b"), records, most), actions)
+
+
+def _on_one(name: str, *actions: str, records: int = 1, is_timed: bool = False) -> Scenario:
+    return Scenario(Harness(chain(name), records, is_timed=is_timed), actions)
+
+
+MUTANTS = (
+    Mutant(
+        "successors are told only after the last record",
+        _TellsBothSidesAtOnce,
+        _on_two("-a", "-b", records=2),
+    ),
+    Mutant("a keeper stays", _HasNoKeeper, replace(_on_two("-a", "-a"), spares=("a",))),
+    Mutant(
+        "copies start only once all have acknowledged",
+        _StartsCopiesUnacknowledged,
+        _on_two("+a", "-b"),
+    ),
+    Mutant("Start lists the copies made meanwhile", _OmitsCopiesMadeMeanwhile, _on_two("+a", "+b")),
+    Mutant("Start lists a leaver that knows the copy", _StartsCopiesWithItsOwnViews, _on_two("+b")),
+    Mutant("Start omits a leaver that declined", _IgnoresDeclining, _on_two("+a", "-b")),
+    Mutant(
+        "a copy applies departures from before its Start",
+        _ForgetsEarlyDepartures,
+        _on_two("+a", "-b"),
+    ),
+    Mutant("a leaver takes no new neighbour", _AdmitsCopiesWhileLeaving, _on_two("+a", "-b")),
+    Mutant(
+        "a leaver grants no more credit", _GrantsCreditWhileLeaving, _on_two("-a", "-b", records=2)
+    ),
+    Mutant("a leaver's permits return", _KeepsItsPermits, _on_two("-a", most=3)),
+    Mutant(
+        "permits go to the keeper of the latest term",
+        _PrefersTheOldKeeper,
+        Scenario(Harness(chain("a"), 0, 3), (">a", "-a")),
+    ),
+    Mutant(
+        "state moves only behind the last record for it",
+        _HandsOverAtOnce,
+        _on_one("K", "-K", records=4),
+    ),
+    Mutant("the old owner's output arrives first", _DoesNotFlush, _on_one("K", "-K", records=2)),
+    Mutant(
+        "a replacement stays until it is cleared",
+        _LeavesUncleared,
+        _on_one("K", "+K", "-K", records=0),
+    ),
+    Mutant(
+        "state from after a snapshot waits for it", _TakesLaterStateEarly, _on_one("K", "-K", "#in")
+    ),
+    Mutant(
+        "state in transit is added to the snapshot", _OmitsStateInTransit, _on_one("K", "-K", "#in")
+    ),
+    Mutant(
+        "a reader gets nothing past a snapshot that it has not taken",
+        _SendsOnAtOnce,
+        _on_one("a", "-a", "#in", records=2),
+    ),
+    Mutant(
+        "a new predecessor holds markers back",
+        _OverlooksNewSenders,
+        _on_one("a", "+a", records=2, is_timed=True),
+    ),
+)

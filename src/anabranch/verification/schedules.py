@@ -1,0 +1,183 @@
+"""Seeded random schedules, for pipelines too large to explore in full."""
+
+import itertools
+from collections import Counter, deque
+from random import Random
+
+from msgspec.structs import replace
+
+from anabranch.protocol.events import (
+    Done,
+    Event,
+    Read,
+    Received,
+    Relocate,
+    Scale,
+    Spawn,
+    Spawned,
+    Tick,
+    TriggerSnapshot,
+    Work,
+)
+from anabranch.protocol.membership import Phase
+from anabranch.protocol.messages import Peer, Send, WireMessage
+from anabranch.protocol.replica import Replica
+from anabranch.verification.harness import SUPERVISOR, Harness, check_reachable
+from anabranch.verification.steps import StepState
+
+_CROWDED = 14
+_DECISIONS: list[Event] = [*[Scale(-1), Scale(-1), Scale(1), Scale(2)] * 2, Relocate("")]
+
+
+class _PendingQueue:
+    """A channel's messages or a replica's chores, oldest first."""
+
+    def __init__(self, sender: Peer | None, receiver: Peer, speed: float) -> None:
+        self.sender, self.receiver, self.speed = sender, receiver, speed
+        self.items: deque[WireMessage | TriggerSnapshot | Spawn | Work] = deque()
+
+
+class Schedule:
+    """One run. It raises `ViolationError` as soon as an invariant fails."""
+
+    def __init__(self, harness: Harness, seed: int) -> None:
+        self.actions: Counter[str] = Counter()
+        self._harness, self._random = harness, Random(seed)
+        self._unrest = self._random.choice([0.05, 0.2, 0.6])
+        self._ids = itertools.count()
+        self._replicas: dict[Peer, Replica] = {}
+        self._living: dict[Peer, Replica] = {}
+        self._scaling: list[Peer] = []
+        self._lanes: dict[tuple[int, int], _PendingQueue] = {}
+        self._ready: list[_PendingQueue] = []
+        self._held_back: list[tuple[Peer, Read]] | None = None
+        self._memories: dict[Peer, StepState] = {}
+        self._input_is_open = True
+        self._now = 0.0
+        first = [
+            self._create(Peer(next(self._ids), name, is_permanent=True, is_reporter=True))
+            for name in harness.graph
+        ]
+        for peer in first:
+            self._post(SUPERVISOR, peer, harness.first_start(peer, first))
+
+    def run(self) -> None:
+        """To the end of the input, with a pause now and then in which all comes to rest."""
+        while self._ready:
+            steps = self._random.randrange(3000)
+            snapshot_at = self._random.randrange(2 * steps + 1) if self._input_is_open else None
+            for step in range(steps):
+                if step == snapshot_at:
+                    self._begin_snapshot()
+                if self._scaling and self._random.random() < self._unrest:
+                    decisions = _DECISIONS[: 1 if len(self._living) > _CROWDED else None]
+                    self._handle(self._random.choice(self._scaling), self._random.choice(decisions))
+                if self._harness.scaling and self._living and self._random.random() < 0.1:
+                    self._now += self._random.random() / 20
+                    due = self._random.choice([0, 0, 50])
+                    self._handle(self._random.choice([*self._living]), Tick(self._now, due))
+                if self._ready:
+                    self._step()
+            if self._input_is_open:
+                self._rest()
+        self._harness.check_ended(self._replicas, self._memories)
+
+    def _begin_snapshot(self) -> None:
+        """The one before is complete, since all has come to rest since."""
+        self.actions["snapshots"] += 1
+        for peer in self._living:
+            if not self._harness.upstream(peer.operator):
+                self._post(SUPERVISOR, peer, TriggerSnapshot(self.actions["snapshots"]))
+
+    def _rest(self) -> None:
+        self._held_back = []
+        while self._ready:
+            self._step()
+        self._harness.check_at_rest(self._living)
+        held_back, self._held_back = self._held_back, None
+        for source, read in held_back:
+            self._post(None, source, read)
+
+    def _step(self) -> None:
+        while True:
+            index = int(self._random.random() * len(self._ready))
+            lane = self._ready[index]
+            if lane.speed == 1 or self._random.random() < lane.speed:
+                break
+        item = lane.items.popleft()
+        if not lane.items:
+            self._ready[index] = self._ready[-1]
+            self._ready.pop()
+        peer = lane.receiver
+        if isinstance(item, WireMessage):
+            assert lane.sender
+            check_reachable(lane.sender, item, peer, self._replicas[peer])
+            self._handle(peer, Received(lane.sender, item))
+        elif isinstance(item, TriggerSnapshot):
+            self._handle(peer, item)
+            self._answer_for_snapshot(peer)
+        elif isinstance(item, Spawn):
+            if self._replicas[peer].phase is Phase.SPAWNING:
+                free = max(0, 2 * _CROWDED - len(self._living))
+                count = self._random.randint(0, min(item.count, free))  # Slots may be short.
+                self.actions["moves" if item.is_replacement else "duplications"] += count
+                born = [
+                    peer.offspring(next(self._ids), "", ("", 0), item.is_replacement)
+                    for _ in range(count)
+                ]
+                self._handle(peer, Spawned(tuple(map(self._create, born))))
+                self._harness.check_sizes(self._living, self._input_is_open)
+        elif isinstance(item, Read) and self._held_back is not None:
+            self._held_back.append((peer, item))
+            self._answer_for_snapshot(peer)
+        else:
+            memory = self._memories[peer]
+            done, self._memories[peer] = self._harness.perform(peer.operator, item, memory)
+            self._input_is_open &= not done.exhausted
+            self._handle(peer, replace(done, now=self._now, busy_seconds=self._random.random()))
+
+    def _answer_for_snapshot(self, source: Peer) -> None:
+        """A source with nothing to read says so, or its snapshot would wait for the next record."""
+        for held in self._held_back or ():
+            if held[0] is source and self._replicas[source].awaits_snapshot and self._held_back:
+                self._held_back.remove(held)
+                self._handle(source, Done(self._now))
+                return
+
+    def _create(self, peer: Peer) -> Peer:
+        self._replicas[peer] = self._living[peer] = self._harness.new_replica(peer)
+        self._memories[peer] = StepState()
+        if self._harness.scales(peer.operator):
+            self._scaling.append(peer)
+        return peer
+
+    def _handle(self, peer: Peer, event: Event) -> None:
+        replica = self._replicas[peer]
+        before = replica.phase
+        for effect in replica.handle(event):
+            if isinstance(effect, Send):
+                self._post(peer, effect.to, effect.message)
+            else:
+                self._post(None, peer, effect)
+        if replica.phase is not before:
+            if replica.phase is Phase.CLOSING:
+                self.actions["deletions"] += not replica.membership.has_replacement
+                self._harness.check_sizes(self._living, self._input_is_open)
+            elif replica.phase is Phase.GONE:
+                del self._living[peer]
+                self._scaling = [other for other in self._scaling if other is not peer]
+
+    def _post(
+        self,
+        sender: Peer | None,
+        receiver: Peer,
+        item: WireMessage | TriggerSnapshot | Spawn | Work,
+    ) -> None:
+        key = (sender.id if sender else -2 - isinstance(item, Spawn), receiver.id)
+        if not (lane := self._lanes.get(key)):
+            # Some channels are far slower than others, which is what races need.
+            speed = self._random.choice([0.03, 1, 1]) if sender else 1
+            lane = self._lanes[key] = _PendingQueue(sender, receiver, speed)
+        if not lane.items:
+            self._ready.append(lane)
+        lane.items.append(item)

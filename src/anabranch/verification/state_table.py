@@ -1,0 +1,60 @@
+"""Numbers the states of single replicas, so that a whole pipeline's state is a tuple of integers.
+
+A replica is deterministic, so the real code runs only once for each state and event.
+"""
+
+import pickle
+from collections import deque
+from collections.abc import Hashable
+from enum import Enum
+from typing import Any
+
+from anabranch.protocol.events import Effect, Event
+from anabranch.protocol.membership import Phase
+from anabranch.protocol.messages import Peer
+from anabranch.protocol.operator_spec import OperatorSpec
+from anabranch.protocol.replica import Replica
+
+
+class StateTable:
+    def __init__(self) -> None:
+        self.items: list[Any] = []
+        """Replicas, messages and work, by number. None of them is ever changed."""
+        self._numbers: dict[Hashable, int] = {}
+
+    def number(self, item: object) -> int:
+        number = self._numbers.setdefault(_frozen(_what_matters(item)), len(self.items))
+        if number == len(self.items):
+            self.items.append(item)
+        return number
+
+    def after(self, state: int, event: Event) -> tuple[int, list[Effect]]:
+        replica: Replica = pickle.loads(pickle.dumps(self.items[state]))  # The quickest deep copy.
+        effects = replica.handle(event)
+        return self.number(replica), effects
+
+
+def _what_matters(item: object) -> object:
+    """After its last record a replica only answers announcements, and then nothing at all."""
+    if isinstance(item, Replica) and item.phase is Phase.GONE:
+        return item.phase, item.membership.me
+    if isinstance(item, Replica) and item.phase is Phase.DEPARTING:
+        return {**vars(item.membership), "changed": None}
+    return item
+
+
+def _frozen(value: Any) -> Hashable:
+    """All of an object's state, whatever fields it may gain, in a form that can be compared."""
+    if value is None or isinstance(value, int | float | str | bytes | Enum | Peer | frozenset):
+        return value
+    if isinstance(value, OperatorSpec):  # It never changes.
+        return None
+    if isinstance(value, set):
+        return frozenset(value)
+    if isinstance(value, list | tuple | deque):
+        return tuple(map(_frozen, value))
+    if isinstance(value, dict):  # Its order only orders sends on different channels.
+        return frozenset((key, _frozen(item)) for key, item in value.items())
+    names = getattr(value, "__struct_fields__", None) or getattr(value, "__slots__", None)
+    fields = vars(value).values() if names is None else [getattr(value, name) for name in names]
+    return type(value), *map(_frozen, fields)

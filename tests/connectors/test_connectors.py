@@ -1,0 +1,177 @@
+import math
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from anabranch import InputError
+from anabranch.connectors import JsonLines, Lines
+from anabranch.connectors.paced import PacedReader
+from anabranch.flow.connector import Context, Reader
+from anabranch.formats.trace_file import load_trace
+
+ALONE = Context(0, ["here"])
+
+
+def read_all(source, context=ALONE):
+    reader, records = source.reader(context), []
+    while (batch := reader.read(1000)) is not None:
+        records += batch
+    return records
+
+
+def write_all(sink, records, context=ALONE):
+    writer = sink.writer(context)
+    writer.write(records)
+    writer.prepare()
+    writer.close()
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+def test_lines_survive_any_encoding_and_chunk_boundary(folder, encoding, end):
+    lines = ["", "ü\u2028\x0c東", "x" * 200_000, *(f"é{number}" for number in range(30_000))]
+    Path("in.txt").write_bytes(end.join(lines).encode(encoding))
+    assert read_all(Lines("in.txt")) == lines
+
+
+def test_replicas_share_the_lines_unless_each_has_its_own_file(folder):
+    for name in ("a", "b"):
+        Path(name).write_text("".join(f"{name}{number}\n" for number in range(30_000)))
+    shares = [read_all(Lines(["a", "b"]), Context(index, "aab")) for index in range(3)]
+    assert [len(share) for share in shares] == [20_000] * 3
+    assert len({line for share in shares for line in share}) == 60_000
+    by_node = [read_all(Lines("{node}"), Context(index, "aab")) for index in range(3)]
+    assert sorted(by_node[0] + by_node[1]) == sorted(Path("a").read_text().split())
+    assert by_node[2] == Path("b").read_text().split()
+
+
+def test_a_bad_byte_is_located_or_replaced_on_request(folder):
+    Path("in.txt").write_bytes(b"ok\n" * 50_000 + b"caf\xe9\n")
+    with pytest.raises(InputError, match=r"in.txt:50001: the byte 0xe9 .* encoding='latin-1'"):
+        read_all(Lines("in.txt"))
+    assert read_all(Lines("in.txt", encoding="latin-1"))[-1] == "café"
+
+
+def test_a_missing_file_is_refused_before_any_is_read(folder):
+    Path("a").write_text("x\n")
+    with pytest.raises(InputError, match="b: cannot read it"):
+        Lines(["a", "b"]).reader(ALONE)
+
+
+def test_a_pipe_never_blocks_and_a_stop_keeps_what_was_taken_from_it(folder):
+    os.mkfifo("pipe")
+    reader = Lines("pipe").reader(ALONE)
+    assert reader.read(10) == []
+    with Path("pipe").open("wb", buffering=0) as pipe:
+        pipe.write(b"a\nb\nc\n")
+        assert reader.read(1) == ["a"]
+        reader.stop()
+        assert (reader.read(10), reader.read(10)) == (["b", "c"], None)
+
+
+def test_json_lines_round_trip(folder):
+    write_all(JsonLines("out"), [("é", 1), {"a": None}, 2**70, np.arange(2)])
+    assert read_all(JsonLines("out")) == [["é", 1], {"a": None}, 2**70, [0, 1]]
+
+
+def test_json_lines_skip_blanks_take_nan_and_locate_a_bad_line(folder):
+    Path("in").write_text("1\n\nNaN\n")
+    one, nan = read_all(JsonLines("in"))
+    assert (one, math.isnan(nan)) == (1, True)
+    Path("in").write_text("1\n\n{oops}\n")
+    with pytest.raises(InputError, match=r"in:3: '\{oops\}' is not valid JSON"):
+        read_all(JsonLines("in"))
+
+
+def test_a_sink_replaces_its_file_only_at_the_commit(folder):
+    Path("real").write_text("old\n")
+    Path("real").chmod(0o600)
+    Path("out").symlink_to("real")
+    writer = Lines("out").writer(ALONE)
+    writer.write(["new", 2])
+    writer.prepare()
+    assert Path("out").read_text() == "old\n"
+    with pytest.raises(InputError, match="another sink or command is writing"):
+        Lines("real").writer(ALONE)
+    writer.close()
+    assert Path("real").read_text() == "new\n2\n"
+    assert Path("real").stat().st_mode & 0o777 == 0o600
+    assert sorted(path.name for path in folder.iterdir()) == ["out", "real"]
+
+
+def test_several_replicas_of_a_sink_write_several_files(folder):
+    for pattern in ("out.txt", "{node}.txt", "part{index}", os.devnull):
+        for index in (1, 2):
+            write_all(Lines(pattern), ["x"], Context(index, "aab"))
+    names = ["a-1.txt", "b.txt", "out-1.txt", "out-2.txt", "part1", "part2"]
+    assert sorted(path.name for path in folder.iterdir()) == names
+
+
+def test_replicas_of_a_sink_share_a_pipe(folder):
+    os.mkfifo("pipe")
+    with os.fdopen(os.open("pipe", os.O_RDONLY | os.O_NONBLOCK)) as pipe:
+        for index in range(2):
+            write_all(Lines("pipe"), [index], Context(index, "aa"))
+        assert pipe.read() == "0\n1\n"
+
+
+def test_an_empty_list_of_files_is_refused():
+    with pytest.raises(InputError, match="the list of files is empty"):
+        Lines([])
+
+
+def test_pacing_ends_with_its_source_even_while_nothing_is_due(folder):
+    Path("in").write_text("x\n" * 5)
+    times = iter([0, 0, 1, 2])
+    trace = load_trace([(0, 5), (1, 0), (99, 0)])
+    reader = PacedReader(Lines("in").reader(ALONE), trace, ALONE, times.__next__)
+    assert [reader.read(9) for _ in range(3)] == [[], ["x"] * 5, None]
+
+
+def test_pacing_follows_the_trace_and_keeps_what_falls_behind(folder):
+    Path("in").write_text("x\n" * 1000)
+    now = [50.0]
+    trace = load_trace([(0, 10), (2, 0), (3, 100), (4, 0)])
+    reader = PacedReader(Lines("in").reader(ALONE), trace, ALONE, lambda: now[0])
+    counts = []
+    for now[0] in (50, 51, 52.5, 53, 60, 60):
+        counts.append((len(reader.read(60)), reader.backlog))
+    assert counts == [(0, 0), (10, 0), (10, 0), (0, 0), (60, 40), (40, 0)]
+    assert reader.read(60) is None
+    reader.close()
+
+
+class TwoPartitions(Reader):
+    """Numbers in the partitions 0 and 1 by turns, of which 0 always has more waiting."""
+
+    def __init__(self, start):
+        self._next, self._last = start, []
+
+    def read(self, limit):
+        self._last = list(range(self._next, self._next + limit))
+        self._next += limit
+        return self._last
+
+    def position(self):
+        return self._next
+
+    def partitions(self):
+        return [number % 2 for number in self._last], [0]
+
+
+def test_pacing_keeps_each_record_with_its_partition_across_a_restart():
+    trace, now = load_trace([(0, 3), (9, 0)]), [0]
+    reader = PacedReader(TwoPartitions(0), trace, ALONE, lambda: now[0])
+    reader.read(10)
+    now[0] = 1
+    assert reader.read(10) == [0, 1, 2]
+    assert reader.partitions() == ([0, 1, 0], {0, 1})
+
+    saved = reader.position()
+    reader = PacedReader(TwoPartitions(saved[0]), trace, Context(0, ["a"], saved), lambda: now[0])
+    reader.read(10)
+    now[0] = 2
+    assert reader.read(10) == [3, 4, 5]
+    assert reader.partitions() == ([1, 0, 1], {0})

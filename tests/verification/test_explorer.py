@@ -1,0 +1,47 @@
+import pytest
+from support.commands import ROOT
+
+from anabranch.verification.diagram import phase_diagram
+from anabranch.verification.explorer import Scenario, explore
+from anabranch.verification.harness import DIAMOND, Harness, chain
+from anabranch.verification.mutants import MUTANTS
+
+SMALL = [
+    *{repr(guard.scenario): guard.scenario for guard in MUTANTS}.values(),
+    Scenario(Harness(DIAMOND, records=1), ("-b",)),
+    Scenario(Harness(chain("a", "b"), records=0), (">a", ">b")),
+    Scenario(Harness(chain("K"), records=1), (">K",)),
+]
+
+
+@pytest.mark.parametrize("scenario", SMALL, ids=lambda scenario: " ".join(scenario.actions))
+def test_no_interleaving_breaks_an_invariant(scenario):
+    result = explore(scenario)
+    assert result.violation is None, str(result)
+    assert result.states > 50
+
+
+@pytest.mark.parametrize(
+    ("records", "actions"), [(2, ()), (1, ("+a",)), (1, ("+b",)), (2, ("-b",)), (0, ("-a", "-b"))]
+)
+def test_putting_off_unseen_steps_hides_no_state_of_any_replica(records, actions):
+    scenario = Scenario(Harness(chain("a", "b"), records), actions)
+    quick, full = explore(scenario), explore(scenario, by_single_steps=True)
+    assert quick.replica_states == full.replica_states
+    assert 5 * quick.states < full.states
+
+
+@pytest.mark.parametrize("guard", MUTANTS, ids=lambda guard: guard.rule)
+def test_without_a_guard_some_interleaving_does(guard):
+    result, shortest = (explore(guard.taken_out(), single) for single in (False, True))
+    assert result.violation
+    assert shortest.violation
+    assert any("decides to" in step for step in shortest.schedule)
+    assert len(shortest.schedule) <= len(result.schedule)
+
+
+def test_the_manual_has_the_diagram_and_the_rules_of_the_code():
+    page = (ROOT / "docs/protocol.md").read_text()
+    assert phase_diagram() in page
+    for guard in MUTANTS:
+        assert guard.rule.lower() in page.lower().replace("`", "")

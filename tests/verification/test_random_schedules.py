@@ -1,0 +1,63 @@
+from collections import Counter
+from dataclasses import replace
+
+import pytest
+
+from anabranch.protocol.autoscale.policy import Scaling
+from anabranch.protocol.membership import ProtocolError
+from anabranch.verification.harness import DIAMOND, KEYED_MERGE, MERGE, Harness, chain
+from anabranch.verification.mutants import MUTANTS
+from anabranch.verification.schedules import Schedule
+from anabranch.verification.steps import ViolationError
+from benchmarks.protocol.__main__ import one_schedule
+
+
+def actions_of(harness, seeds):
+    actions = Counter()
+    for seed in seeds:
+        schedule = Schedule(replace(harness, records=[3, 20, 100][seed % 3]), seed)
+        schedule.run()
+        actions += schedule.actions
+    return actions
+
+
+@pytest.mark.parametrize(
+    ("graph", "most"),
+    [
+        (chain(*"abc"), None),
+        (DIAMOND, 3),
+        (MERGE, None),
+        (chain(*"KL"), 4),
+        (chain(*"aKb"), None),
+        (KEYED_MERGE, 3),
+    ],
+    ids=["chain", "diamond", "merge", "keyed", "mixed", "keyed merge"],
+)
+@pytest.mark.parametrize("scaling", [None, Scaling()], ids=["told", "lookahead"])
+def test_no_invariant_fails(graph, most, scaling):
+    actions = actions_of(
+        Harness(graph, 0, most, is_timed=bool(most), groups_at_once=16, scaling=scaling), range(45)
+    )
+    assert min(actions["duplications"], actions["deletions"]) > 60
+    assert actions["snapshots"] > 15
+
+
+def test_an_replacement_that_gets_no_marker_holds_no_hand_over_up():
+    assert one_schedule(5428)["moves"]
+
+
+def test_a_seed_replays_its_schedule():
+    harness = Harness(DIAMOND, 0)
+    assert actions_of(harness, [2]) == actions_of(harness, [2]) != actions_of(harness, [5])
+
+
+@pytest.mark.parametrize("guard", MUTANTS, ids=lambda guard: guard.rule)
+def test_random_schedules_notice_a_missing_guard(guard):
+    with pytest.raises((ViolationError, ProtocolError)):
+        actions_of(
+            replace(
+                guard.taken_out().harness,
+                graph=chain(*"KL" if "K" in guard.scenario.harness.graph else "abc"),
+            ),
+            range(1000),
+        )
