@@ -6,13 +6,17 @@ INSTALL := PIP_CONSTRAINT=constraints.txt PIP_BUILD_CONSTRAINT=constraints.txt \
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check
 KERNEL := $(wildcard src/anabranch/planning/kernel/*.py src/anabranch/planning/kernel/*.pxd)
 
-.PHONY: demo test test-services chaos speed lint benchmark figure2 explore slides steps peers network install clean
+.PHONY: demo test test-sweeps test-services chaos speed lint benchmark figure2 explore slides steps peers network install clean
 
 demo: install
 	@$(BIN)/python examples/demo.py $(FILES)
 
+# More workers than cores, since many tests wait on real processes.
 test: $(VENV)/installed-test
-	$(BIN)/python -m pytest -n 2
+	$(BIN)/python -m pytest -n 4 --dist worksteal -m "not sweep"
+
+test-sweeps: $(VENV)/installed-test
+	$(BIN)/python -m pytest -n 2 --dist worksteal -m sweep
 
 test-services: $(VENV)/installed-test $(VENV)/installed-ray
 	tests/services/install.sh $(VENV)/services
