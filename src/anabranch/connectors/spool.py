@@ -1,6 +1,5 @@
 """Keeps what a source has taken from a broker that forgets, so that it can be replayed."""
 
-import os
 import pickle
 import struct
 import zlib
@@ -10,7 +9,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from anabranch.flow.state.stored_names import load_stored
-from anabranch.formats.output import sync_folder
+from anabranch.formats.output import sync_file, sync_folder
 
 _HEADER = struct.Struct("!II")
 
@@ -36,8 +35,7 @@ class Spool:
             sync_folder(self._folder)
         batch = pickle.dumps(items)
         self._file.write(_HEADER.pack(len(batch), zlib.crc32(batch)) + batch)
-        self._file.flush()
-        os.fsync(self._file.fileno())
+        sync_file(self._file)
         self.waiting += items
 
     def take(self, limit: int) -> list[Any]:

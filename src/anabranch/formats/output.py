@@ -12,72 +12,78 @@ from anabranch.formats.parsing.text import PathLike
 from anabranch.model.errors import AnabranchError, InputError
 
 
-def draft_of(path: PathLike) -> Path:
-    """Where the content of `path` gathers until it is complete."""
-    target = Path(path).resolve()
-    return target.with_name(target.name + ".partial")
-
-
-class OutputFile:
-    """Writes to a draft beside the file and renames it at `commit`.
+class AtomicFile:
+    """Content goes to `NAME.partial`, which `commit` renames to NAME. Raises `OSError`.
 
     A pipe or a device such as /dev/stdout cannot be replaced, and is written directly.
     """
 
     def __init__(self, path: PathLike) -> None:
         self._target = Path(path).resolve()
-        self._draft: Path | None = None
+        self._partial: Path | None = None
         self.file: BinaryIO
-        try:
-            if Path(path).is_dir():
-                raise InputError(f"{path}: cannot write it: it is a folder. Name a file.")
-            if (descriptor := _descriptor(path)) is not None:
-                # Opening it anew would write at an offset of its own, over what others print.
-                self.file = os.fdopen(os.dup(descriptor), "wb")
-            elif is_stream(path):
-                self.file = Path(path).open("ab")  # noqa: SIM115
-            else:
-                self._draft = draft_of(path)
-                self.file = _open_alone(self._draft, path)
-        except OSError as error:
-            raise InputError(
-                f"{path}: cannot write it: {error.strerror}. Check its folder."
-            ) from None
+        if (descriptor := _descriptor(path)) is not None:
+            # Opening the path again would give a second offset, and overwrite what others print.
+            self.file = os.fdopen(os.dup(descriptor), "wb")
+        elif is_stream(path):
+            self.file = Path(path).open("ab")  # noqa: SIM115
+        else:
+            self._partial = _partial_path(path)
+            self.file = _open_locked(self._partial)
 
     def sync(self) -> None:
         """Put all content on disk, so that a full disk shows before anything is replaced."""
         self.file.flush()
-        if self._draft:
+        if self._partial:
             os.fsync(self.file.fileno())
 
     def commit(self) -> None:
         self.sync()
-        if os.name == "nt":
+        if os.name == "nt":  # Windows cannot rename an open file.
             self.file.close()
-        if self._draft:
+        if self._partial:
             with contextlib.suppress(FileNotFoundError):
-                self._draft.chmod(stat.S_IMODE(self._target.stat().st_mode))
-            self._draft.replace(self._target)
-            self._draft = None
+                self._partial.chmod(stat.S_IMODE(self._target.stat().st_mode))
+            self._partial.replace(self._target)
+            self._partial = None
         self.file.close()
 
-    def discard(self) -> None:
-        """Leave the file as it was. After `commit` this does nothing."""
+    def close(self) -> None:
+        """Discard whatever was not committed."""
         with contextlib.suppress(OSError):
             self.file.close()
-        if self._draft:
-            self._draft.unlink(missing_ok=True)
-            self._draft = None
+        if self._partial:
+            self._partial.unlink(missing_ok=True)
+            self._partial = None
+
+
+def write_atomically(path: PathLike, content: bytes) -> None:
+    with contextlib.closing(AtomicFile(path)) as output:
+        output.file.write(content)
+        output.commit()
+
+
+def open_output(path: PathLike) -> AtomicFile:
+    """Open a path that the user gave, so that a failure is an `InputError`."""
+    try:
+        if Path(path).is_dir():
+            raise InputError(f"{path}: cannot write it: it is a folder. Name a file.")
+        return AtomicFile(path)
+    except BlockingIOError:
+        problem = "another sink or command is writing this file. Give each its own."
+    except OSError as error:
+        problem = f"cannot write it: {error.strerror}. Check its folder."
+    raise InputError(f"{path}: {problem}")
 
 
 @contextlib.contextmanager
 def saving(path: PathLike | None, inputs: Iterable[PathLike]) -> Iterator[Callable[[str], None]]:
-    """Claim `path` before long work, and yield the function that fills it. None saves nothing."""
+    """Open `path` now, so that a bad one fails before long work. Yields a function to fill it."""
     if path is None:
         yield lambda _: None
         return
     refuse_an_input(path, inputs)
-    output = OutputFile(path)
+    output = open_output(path)
 
     def save(text: str) -> None:
         try:
@@ -86,10 +92,8 @@ def saving(path: PathLike | None, inputs: Iterable[PathLike]) -> Iterator[Callab
         except OSError as error:
             raise AnabranchError(f"{path}: cannot write it: {error.strerror}.") from None
 
-    try:
+    with contextlib.closing(output):
         yield save
-    finally:
-        output.discard()
 
 
 def refuse_an_input(path: PathLike, inputs: Iterable[PathLike]) -> None:
@@ -100,7 +104,7 @@ def refuse_an_input(path: PathLike, inputs: Iterable[PathLike]) -> None:
 
 
 def refuse_another_kind(path: Path | None, *suffixes: str) -> None:
-    """A flow's code may read any file, so one that looks like its data is never replaced."""
+    """Refuse to replace a file with another suffix: it may be data that the flow reads."""
     if path and path.suffix.lower() not in suffixes and has_content(path):
         raise InputError(f"{path}: it exists, and is no {suffixes[0]} file. Name another.")
 
@@ -109,12 +113,17 @@ def has_content(path: Path) -> bool:
     return not is_stream(path) and path.is_file() and path.stat().st_size > 0
 
 
-def discard_abandoned_draft(path: PathLike) -> None:
-    """Remove the draft that a killed writer left, unless a living one holds it."""
-    with contextlib.suppress(OSError, InputError):
-        if (draft := draft_of(path)).exists():
-            with _open_alone(draft, path):
-                draft.unlink()
+def remove_stale_partial(path: PathLike) -> None:
+    """Remove the `.partial` file of a writer that was killed. A running writer's is locked."""
+    with contextlib.suppress(OSError):
+        if (partial := _partial_path(path)).exists():
+            with _open_locked(partial):
+                partial.unlink()
+
+
+def sync_file(file: BinaryIO) -> None:
+    file.flush()
+    os.fsync(file.fileno())
 
 
 def sync_folder(path: PathLike) -> None:
@@ -140,8 +149,13 @@ def _descriptor(path: PathLike) -> int | None:
     return int(numbered[1]) if numbered else {"/dev/stdout": 1, "/dev/stderr": 2}.get(str(path))
 
 
-def _open_alone(draft: Path, path: PathLike) -> BinaryIO:
-    file = draft.open("ab")
+def _partial_path(path: PathLike) -> Path:
+    return Path(f"{Path(path).resolve()}.partial")
+
+
+def _open_locked(path: Path) -> BinaryIO:
+    """Open the file and empty it. Raises `BlockingIOError` if another writer has it."""
+    file = path.open("ab")
     if os.name != "nt":
         import fcntl
 
@@ -149,8 +163,6 @@ def _open_alone(draft: Path, path: PathLike) -> BinaryIO:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             file.close()
-            raise InputError(
-                f"{path}: another sink or command is writing this file. Give each its own."
-            ) from None
+            raise
     file.truncate(0)
     return file

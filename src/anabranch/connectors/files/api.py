@@ -11,7 +11,7 @@ from anabranch.connectors.files.line_stream import LineStream
 from anabranch.connectors.files.reader import FileReader
 from anabranch.connectors.files.writers import GrowingFileWriter, WholeFileWriter
 from anabranch.flow.connector import Context, Reader, Sink, Source, Writer, for_each_replica
-from anabranch.formats.output import discard_abandoned_draft, is_stdout, is_stream
+from anabranch.formats.output import is_stdout, is_stream, remove_stale_partial
 from anabranch.formats.parsing.text import PathLike
 from anabranch.model.errors import InputError
 
@@ -73,13 +73,14 @@ class _LineFiles(Source, Sink):
 
     def writer(self, context: Context) -> Writer:
         path = self._target(context)
+        encoder = codecs.getincrementalencoder(self._encoding or "utf-8")(self._errors)
         if context.folder and not is_stream(path):
-            return GrowingFileWriter(path, self._format(), self._encoding, self._errors, context)
-        return WholeFileWriter(path, self._format(), self._encoding, self._errors)
+            return GrowingFileWriter(path, self._format(), encoder, context)
+        return WholeFileWriter(path, self._format(), encoder)
 
     def abandon(self, context: Context) -> None:
         if len(self._paths) == 1:
-            discard_abandoned_draft(self._target(context))
+            remove_stale_partial(self._target(context))
 
     def _target(self, context: Context) -> str:
         if len(self._paths) != 1:

@@ -9,7 +9,7 @@ from typing import Any
 
 import msgspec
 
-from anabranch.connectors.files.csv_layout import find_layout
+from anabranch.formats.parsing.csv_layout import find_layout
 from anabranch.model.errors import InputError
 
 Reject = Callable[[Any, Exception], None]

@@ -8,12 +8,15 @@ import stat
 import zlib
 from pathlib import Path
 
-from anabranch.formats.parsing.text import detect_encoding, unreadable
+from anabranch.formats.parsing.text import encoding_of, undecodable, unreadable
 from anabranch.model.errors import InputError
 
 _CHUNK_BYTES = 65_536
 _GZIP_MAGIC, _GZIP_BITS = b"\x1f\x8b", 31
 MAX_LINE_CHARACTERS = 256 * 2**20
+_ENCODING_FIX = (
+    "Give the connector the file's encoding, as in encoding='latin-1', or errors='replace'."
+)
 
 
 class LineStream:
@@ -120,19 +123,12 @@ class LineStream:
 
     def _decode(self, chunk: bytes) -> str:
         if not self._decoder:
-            self._encoding = self._encoding or detect_encoding(chunk)
-            decoder = codecs.getincrementaldecoder(self._encoding)(self._errors)
-            self._decoder = io.IncrementalNewlineDecoder(decoder, translate=True)
+            decoder = codecs.getincrementaldecoder(self._encoding or encoding_of(chunk))
+            self._decoder = io.IncrementalNewlineDecoder(decoder(self._errors), translate=True)
         try:
             return self._decoder.decode(chunk, final=not chunk)
         except UnicodeDecodeError as error:
-            before = error.object[: error.start].decode(error.encoding, "replace")
-            line = self.lines_read + before.count("\n") + 1
-            raise InputError(
-                f"{self.path}:{line}: the byte 0x{error.object[error.start]:02x} is not valid "
-                f"{error.encoding.upper()}. Give the connector the file's encoding, as in "
-                "encoding='latin-1', or errors='replace'."
-            ) from None
+            raise undecodable(self.path, error, _ENCODING_FIX, self.lines_read + 1) from None
 
 
 def checksum_of_start(path: str, size: int) -> int | None:

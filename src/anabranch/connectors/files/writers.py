@@ -1,24 +1,23 @@
 """Writes a file so that only committed records ever show in it."""
 
-import codecs
 import gzip
 import os
 import shutil
 import uuid
+from codecs import IncrementalEncoder
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from anabranch.connectors.files.line_formats import LineFormat
 from anabranch.flow.connector import Context, Writer
-from anabranch.formats.output import OutputFile, sync_folder
+from anabranch.formats.output import open_output, sync_file, sync_folder
 from anabranch.model.errors import InputError, RunError
 
 
 class _FileWriter(Writer):
-    def __init__(self, path: str, format: LineFormat, encoding: str | None, errors: str) -> None:
-        self._path, self._format = path, format
-        self._encoder = codecs.getincrementalencoder(encoding or "utf-8")(errors)
+    def __init__(self, path: str, format: LineFormat, encoder: IncrementalEncoder) -> None:
+        self._path, self._format, self._encoder = path, format, encoder
 
     def write(self, records: Iterable[Any]) -> None:
         text = self._format.text(records)
@@ -38,9 +37,9 @@ class _FileWriter(Writer):
 class WholeFileWriter(_FileWriter):
     """The file is replaced when the run succeeds. A pipe or a device is written at once."""
 
-    def __init__(self, path: str, format: LineFormat, encoding: str | None, errors: str) -> None:
-        super().__init__(path, format, encoding, errors)
-        self._output = OutputFile(path)
+    def __init__(self, path: str, format: LineFormat, encoder: IncrementalEncoder) -> None:
+        super().__init__(path, format, encoder)
+        self._output = open_output(path)
 
     def prepare(self) -> None:
         try:
@@ -64,9 +63,9 @@ class GrowingFileWriter(_FileWriter):
     """
 
     def __init__(
-        self, path: str, format: LineFormat, encoding: str | None, errors: str, context: Context
+        self, path: str, format: LineFormat, encoder: IncrementalEncoder, context: Context
     ) -> None:
-        super().__init__(path, format, encoding, errors)
+        super().__init__(path, format, encoder)
         assert context.folder
         self._folder, self._target = context.folder, Path(path).resolve()
         self._segment: BinaryIO | None = None
@@ -92,7 +91,7 @@ class GrowingFileWriter(_FileWriter):
                 self._put(b"")
             if segment := self._segment:
                 with segment:
-                    os.fsync(segment.fileno())
+                    sync_file(segment)
                 sync_folder(self._folder)
         except OSError as error:
             raise self._unwritable(error) from None
@@ -120,8 +119,7 @@ class GrowingFileWriter(_FileWriter):
                     self._is_trimmed = True
                 target.seek(prepared["start"])
                 shutil.copyfileobj(source, target)
-                target.flush()
-                os.fsync(target.fileno())
+                sync_file(target)
             sync_folder(self._target.parent)
             segment.unlink()
         except OSError as error:

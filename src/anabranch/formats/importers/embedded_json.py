@@ -2,11 +2,11 @@
 
 import json
 import re
-from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
 from anabranch.formats.importers.request import InputFile
+from anabranch.formats.parsing.document import NUMBERS_AS_TEXT
 from anabranch.formats.parsing.fields import Field
 from anabranch.model.errors import KeyPath, Origin
 
@@ -17,40 +17,33 @@ _C_NUMBER = re.compile(r'(?<=":)\s*-?(?:nan|inf)\b')
 _MOST_FAILURES = 200
 
 
-@dataclass
-class EmbeddedJson:
-    objects: list[Field] = field(default_factory=list)
-    damage: list[str] = field(default_factory=list)
-    """Where something began as an object and did not end as one."""
+def find_objects(source: InputFile) -> tuple[list[Field], list[tuple[str, str]]]:
+    """The whole objects, and the place and the problem of each damaged one.
 
-
-def find_objects(source: InputFile) -> EmbeddedJson:
-    """Numbers stay text, as in our own files. A repeated key gets `#2` after its name."""
+    Numbers stay text, as in our own files. A repeated key gets `#2` after its name.
+    """
     text = _C_NUMBER.sub(" null", source.text)
-    decoder = json.JSONDecoder(
-        object_pairs_hook=_numbered,
-        parse_int=str,
-        parse_float=str,
-        parse_constant=str,
-        strict=False,
-    )
-    found, position, line, counted_to = EmbeddedJson(), 0, 1, 0
-    while (start := _START.search(text, position)) and len(found.damage) < _MOST_FAILURES:
+    decoder = json.JSONDecoder(object_pairs_hook=_numbered, strict=False, **NUMBERS_AS_TEXT)
+    objects: list[Field] = []
+    damaged: list[tuple[str, str]] = []
+    position, line, counted_to = 0, 1, 0
+    while (start := _START.search(text, position)) and len(damaged) < _MOST_FAILURES:
         line, counted_to = line + text.count("\n", counted_to, start.start()), start.start()
         try:
             value, position = decoder.raw_decode(text, start.start())
         except json.JSONDecodeError as error:
             is_cut = not text[error.pos :].strip() or error.msg.startswith("Unterminated")
             problem = "is cut short" if is_cut else f"breaks on line {error.lineno}: {error.msg}"
-            found.damage.append(f"{source.name}:{line}: the JSON that starts here {problem}.")
-            # A run that was killed may be followed by a whole one, which starts a line.
-            position = _next_at_margin(text, start.end(), error.pos)
+            damaged.append((f"{source.name}:{line}", f"the JSON that starts here {problem}."))
+            # A run that was killed may be followed by a whole one, whose brace starts a line.
+            next_run = text.find("\n{", start.end(), error.pos + 1)
+            position = next_run if next_run >= 0 else max(error.pos, start.end())
         except RecursionError:
-            found.damage.append(f"{source.name}:{line}: the JSON here nests too deeply.")
+            damaged.append((f"{source.name}:{line}", "the JSON here nests too deeply."))
             break
         else:
-            found.objects.append(Field(value, (), Origin(source.name, partial(_at, line))))
-    return found
+            objects.append(Field(value, (), Origin(source.name, partial(_line_of_object, line))))
+    return objects, damaged
 
 
 def member(parent: Field, *keys: str) -> Field | None:
@@ -93,11 +86,6 @@ def _numbered(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return mapping
 
 
-def _next_at_margin(text: str, start: int, otherwise: int) -> int:
-    at_margin = text.find("\n{", start, otherwise + 1)
-    return at_margin if at_margin >= 0 else max(otherwise, start)
-
-
-def _at(line: int, path: KeyPath) -> int | None:
-    """A key's path says where it is, and an object's first line tells it from its neighbours."""
+def _line_of_object(line: int, path: KeyPath) -> int | None:
+    """An error about a whole object gives its first line. One about a key gives only the key."""
     return None if path else line

@@ -20,6 +20,8 @@ Warn = Callable[[str], None]
 
 MAX_DEPTH = 32
 MAX_ALIASED_VALUES = 1_000_000
+# Options for `json`, with which its numbers stay text as YAML's do.
+NUMBERS_AS_TEXT: dict[str, Any] = {"parse_int": str, "parse_float": str, "parse_constant": str}
 
 _Loader = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _NULLS = {"", "~", "null", "Null", "NULL"}
@@ -46,27 +48,20 @@ def parse_document(text: str, name: str, on_repeat: Warn | None = None) -> Field
 
 def _parse(text: str, origin: Origin, on_repeat: Warn | None) -> object:
     is_json = Path(origin.name).suffix.lower() == ".json"
-    json_error = None
     if text.lstrip().startswith("```"):
         raise InputError(f"{origin.name}: it starts with a Markdown fence. Remove the ``` lines.")
+    # The YAML parser cannot stand in for `json`: it refuses the escapes that JSON has for emoji.
     if (is_json and text.strip()) or text.lstrip().startswith("{"):
         try:
-            return json.loads(
-                text,
-                object_pairs_hook=_unique_keys,
-                parse_int=str,
-                parse_float=str,
-                parse_constant=str,
-            )
+            return json.loads(text, object_pairs_hook=_unique_keys, **NUMBERS_AS_TEXT)
         except json.JSONDecodeError as error:
-            json_error = error if is_json else None
+            if is_json:
+                raise InputError(
+                    f"{origin.name}:{error.lineno}: this is not valid JSON: {error.msg} "
+                    f"at column {error.colno}. JSON allows no comments and no trailing commas."
+                ) from None
         except (KeyError, RecursionError):
-            pass  # The YAML reader meets the same repeated key or depth, and knows its line.
-    if json_error:
-        raise InputError(
-            f"{origin.name}:{json_error.lineno}: this is not valid JSON: {json_error.msg} "
-            f"at column {json_error.colno}. JSON allows no comments and no trailing commas."
-        )
+            pass  # The YAML parser reports the same repeated key or depth, and knows its line.
     try:
         return _Builder(text, origin.name, on_repeat).document()
     except yaml.MarkedYAMLError as error:

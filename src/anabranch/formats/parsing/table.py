@@ -8,6 +8,7 @@ from functools import cached_property
 from itertools import islice
 
 from anabranch.formats.parsing import dates
+from anabranch.formats.parsing.csv_layout import SEP_LINE, delimiter_of_numbers
 from anabranch.formats.parsing.text import PathLike, read_text
 from anabranch.model.errors import InputError
 
@@ -26,13 +27,11 @@ class Table:
     def __init__(self, path: PathLike, text: str | None = None) -> None:
         self.path = path
         self._text = read_text(path) if text is None else text
-        self._delimiter = ","
-        if stated := re.match(r'"?sep=(.)"?\n', self._text):
-            self._delimiter, self._text = stated[1], self._text[stated.end() - 1 :]
+        first_line = self._text.partition("\n")[0]
+        if stated := SEP_LINE.fullmatch(first_line):
+            self._delimiter, self._text = stated[1], self._text.removeprefix(first_line)
         else:
-            self._delimiter = max("\t;|,", key=self._rows_split_by)
-            if not self._rows_split_by(self._delimiter):
-                self._delimiter = "," if re.search(r"\d,|\d:\d", self._text) else " "
+            self._delimiter = delimiter_of_numbers(self._text, self._widths)
 
     def rows(self) -> Iterator[Row]:
         return self._rows(self._delimiter)
@@ -95,12 +94,8 @@ class Table:
         except csv.Error as error:
             raise self.error(reader.line_num, f"this is not a table: {error}.") from None
 
-    def _rows_split_by(self, delimiter: str) -> bool:
-        """Whether most of the first rows fall apart at `delimiter`; a title need not."""
-        if delimiter not in self._text:
-            return False
-        widths = [len(cells) for _, cells in islice(self._rows(delimiter), _ROWS_TO_SNIFF)]
-        return sum(width > 1 for width in widths) >= max(1, len(widths) / 2)
+    def _widths(self, delimiter: str) -> list[int]:
+        return [len(cells) for _, cells in islice(self._rows(delimiter), _ROWS_TO_SNIFF)]
 
 
 def _decimal_mark_of(number: str) -> str | None:

@@ -21,7 +21,7 @@ from urllib.parse import quote
 import msgspec
 
 from anabranch.flow.execution.connectors import StatePieces
-from anabranch.formats.output import sync_folder
+from anabranch.formats.output import sync_file, sync_folder, write_atomically
 from anabranch.formats.parsing.fields import FORMAT
 from anabranch.formats.parsing.text import PathLike
 from anabranch.model.errors import InputError, RunError
@@ -65,11 +65,9 @@ class SnapshotStorage:
         """Complete a snapshot. Until the rename, the one before is untouched."""
         body = msgspec.to_builtins(manifest)
         text = json.dumps({"format": FORMAT, "checksum": _checksum(body), **body}, indent=1)
-        draft = self.folder / f"{_MANIFEST}.partial"
         try:
             sync_folder(self.folder / _PARTS)
-            _write_synced(draft, text.encode())
-            draft.replace(self.folder / _MANIFEST)
+            write_atomically(self.folder / _MANIFEST, text.encode())
             sync_folder(self.folder)
         except OSError as error:
             raise _unwritable(self.folder, error) from None
@@ -133,8 +131,13 @@ def is_current(state: StateFolder) -> bool:
 def write_part(folder: str, name: str, saved: Mapping[str, StatePieces]) -> PartFile:
     content, path = msgspec.msgpack.encode(saved), Path(folder, _PARTS, f"{name}.part")
     try:
-        _write_synced(path, content)
+        # A part needs no rename, since nothing reads it until the manifest lists it.
+        with path.open("wb") as file:
+            file.write(content)
+            sync_file(file)
     except OSError as error:
+        with contextlib.suppress(OSError):
+            path.unlink()  # Give a full disk its space back.
         raise _unwritable(folder, error) from None
     return PartFile(path.name, zlib.crc32(content), {step: sorted(saved[step]) for step in saved})
 
@@ -167,17 +170,6 @@ def _read_part(folder: Path, part: PartFile) -> bytes:
     if zlib.crc32(content) != part.checksum:
         raise _damaged(path, "its checksum is wrong")
     return content
-
-
-def _write_synced(path: Path, content: bytes) -> None:
-    try:
-        with path.open("wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-    except OSError:
-        path.unlink(missing_ok=True)  # On a full disk it would only be in the way.
-        raise
 
 
 def _checksum(body: object) -> int:

@@ -25,15 +25,13 @@ _REACHED_TARGET = 0.9
 
 
 def read_iperf(source: InputFile, request: Request) -> list[LinkSample]:
-    found = find_objects(source)
-    runs = [run for run in _runs(found.objects) if member(run, "start") or member(run, "error")]
+    objects, damaged = find_objects(source)
+    runs = [run for run in _runs(objects) if member(run, "start") or member(run, "error")]
     measurements = []
     for number, run in enumerate(runs, 1):
         place = f"{source.name} (run {number})" if len(runs) > 1 else source.name
         measurements += _measurements(run, place, request)
-    for damage in found.damage:
-        place, _, problem = damage.partition(": the JSON")
-        measurements.append(LinkSample(place, None, failure=f"the JSON{problem}"))
+    measurements += [LinkSample(place, None, failure=problem) for place, problem in damaged]
     return measurements or [LinkSample(source.name, None, failure="it holds no whole run")]
 
 

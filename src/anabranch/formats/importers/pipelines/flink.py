@@ -17,6 +17,7 @@ from anabranch.formats.importers.pipelines.flink_counters import apply_counters
 from anabranch.formats.importers.pipelines.graph import Edge, Graph, Vertex
 from anabranch.formats.importers.request import InputFile, Request
 from anabranch.formats.parsing.fields import Field
+from anabranch.model.errors import InputError
 from anabranch.model.pipeline import MAX_REPLICAS, Grouping
 
 _EVEN: dict[str, Grouping] = {
@@ -78,10 +79,12 @@ def read_flink(source: InputFile, request: Request) -> Graph:
 
 
 def _the_job(source: InputFile) -> Field:
-    found = find_objects(source)
-    jobs = [o for o in found.objects if member(o, "nodes") or member(o, "plan", "nodes")]
+    objects, damaged = find_objects(source)
+    jobs = [o for o in objects if member(o, "nodes") or member(o, "plan", "nodes")]
+    if damaged and not jobs:
+        raise InputError(f"{': '.join(damaged[0])} Save it again.")
     if not jobs:
-        raise source.damaged(found.damage, "it holds no Flink plan with 'nodes'.")
+        raise source.error("it holds no Flink plan with 'nodes'.")
     if other := next((job for job in jobs if job.value != jobs[0].value), None):
         raise other.error("a second Flink plan starts here. Keep only one.")
     return jobs[0]

@@ -10,7 +10,7 @@ import javaproperties
 from anabranch.formats.importers.request import InputFile, Request
 from anabranch.formats.parsing.document import parse_document
 from anabranch.formats.parsing.fields import Field
-from anabranch.formats.parsing.text import PathLike, decoded, read_bytes
+from anabranch.formats.parsing.text import PathLike, read_text_or_bytes
 from anabranch.model.errors import InputError, listing
 
 Keys = dict[str, Field]
@@ -119,13 +119,9 @@ def _how_to_fill(names: list[str]) -> str:
 
 
 def _read_properties(path: PathLike) -> dict[str, str]:
-    content = read_bytes(path)
+    content = read_text_or_bytes(path)
     try:
-        text = decoded(content, path)
-    except InputError:
-        text = decoded(content, path, "latin-1")  # Java's own encoding for these files.
-    try:
-        return javaproperties.loads(text)
+        return javaproperties.loads(content)
     except ValueError as error:
         raise InputError(f"{path}: {error}. Write a backslash as two.") from None
 
