@@ -1,4 +1,4 @@
-"""Sources and sinks for a `Flow`, and the classes from which to make one's own."""
+"""Sources and sinks for a `Flow`, and the base classes for writing your own."""
 
 from anabranch.connectors.files.api import Csv, JsonLines, Lines
 from anabranch.connectors.kafka import Kafka

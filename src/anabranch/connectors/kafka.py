@@ -13,17 +13,17 @@ from anabranch.model.errors import InputError, RunError
 
 Partition = tuple[str, int]
 
-_ANSWER_SECONDS = 15.0
+_TIMEOUT_SECONDS = 15.0
 _REFRESH_SECONDS = 30.0
 # The client's default of 64 MB for each partition is too much for a small device.
-_CONSUMER = {
+_CONSUMER_DEFAULTS = {
     "queued.max.messages.kbytes": 8192,
     "fetch.queue.backoff.ms": 10,
     "fetch.wait.max.ms": 100,
 }
-_PRODUCER = {"enable.idempotence": True, "queue.buffering.max.kbytes": 8192}
-# Offsets are the snapshot's business, and a gap in them must not be passed over in silence.
-_OURS = {
+_PRODUCER_DEFAULTS = {"enable.idempotence": True, "queue.buffering.max.kbytes": 8192}
+# Users cannot override these: snapshots track the offsets, and deleted records must be an error.
+_FORCED = {
     "enable.auto.commit": False,
     "enable.auto.offset.store": False,
     "auto.offset.reset": "error",
@@ -31,7 +31,7 @@ _OURS = {
 
 
 class Kafka(Source, Sink):
-    """A topic, or as a source several. Records are bytes, unless `decode` makes more of them.
+    """A topic, or as a source several. Records are bytes, unless `decode` is given.
 
     A source's replicas share the partitions. It starts from the saved state, or else from the
     offsets of `group`, or else as `auto.offset.reset` says, by default at the earliest. It commits
@@ -91,7 +91,7 @@ class Kafka(Source, Sink):
         except (kafka.KafkaException, TypeError, ValueError) as error:
             raise InputError(f"{self!r}: its config is refused: {error}") from None
         try:
-            client.list_topics(timeout=_ANSWER_SECONDS)
+            client.list_topics(timeout=_TIMEOUT_SECONDS)
         except kafka.KafkaException as error:
             raise RunError(f"{self!r}: no broker answers: {error.args[0].str()}") from None
         return client
@@ -102,11 +102,12 @@ class _KafkaReader(Reader):
         self._source, self._context = source, context
         self._kafka = client_library("confluent_kafka", "kafka")
         group = {"group.id": source._group or "anabranch"}
-        self._consumer = source._client("Consumer", _CONSUMER | source._config | _OURS | group)
+        config = _CONSUMER_DEFAULTS | source._config | _FORCED | group
+        self._consumer = source._client("Consumer", config)
         saved = context.saved or {"next": {}, "ends": None}
         self._next: dict[Partition, int] = dict(saved["next"])
         self._assigned: dict[Partition, int] = {}
-        """Each with its end when it was last asked for."""
+        """This replica's partitions, each with its end offset at the time it was assigned."""
         self._last_read: list[Partition] = []
         if gone := {topic for topic, _ in self._next} - set(source._topics):
             raise self._mismatch(f"it was reading {gone.pop()!r}")
@@ -135,7 +136,7 @@ class _KafkaReader(Reader):
                 parts.append(part)
                 messages.append(Message(one.value(), part[0], one.key(), one.timestamp()[1] / 1000))
         if not messages:
-            self._pass_markers()
+            self._skip_transaction_markers()
         records = self._source._codec.records(messages, self._context)
         self._last_read = [parts[place] for place, _ in records]
         return [record for _, record in records]
@@ -147,7 +148,7 @@ class _KafkaReader(Reader):
         return {"next": dict(self._next), "ends": self._ends}
 
     def commit(self, position: Any) -> None:
-        """The snapshot has the offsets that count, so a commit that fails loses nothing."""
+        """A run resumes from the snapshot's offsets, so a commit that fails loses nothing."""
         if self._source._group and position["next"]:
             offsets = [
                 self._kafka.TopicPartition(*part, at) for part, at in position["next"].items()
@@ -166,7 +167,7 @@ class _KafkaReader(Reader):
             }
         return {part: max(0, end - self._next[part]) for part, end in ends.items()}
 
-    def _pass_markers(self) -> None:
+    def _skip_transaction_markers(self) -> None:
         """A transaction's markers and aborted records take up offsets, and are never delivered."""
         lagging = [self._kafka.TopicPartition(*part) for part, lag in self._lags().items() if lag]
         for at in self._consumer.position(lagging) if lagging else ():
@@ -176,21 +177,23 @@ class _KafkaReader(Reader):
 
     def _offsets(self, part: Partition, cached: bool = False) -> tuple[int, int]:
         at = self._kafka.TopicPartition(*part)
-        low, high = self._consumer.get_watermark_offsets(at, timeout=_ANSWER_SECONDS, cached=cached)
+        low, high = self._consumer.get_watermark_offsets(
+            at, timeout=_TIMEOUT_SECONDS, cached=cached
+        )
         return low, high
 
     def _assign(self, is_first: bool) -> None:
         """Take this replica's partitions, and later those that are added to the topics."""
         self._refresh_at = time.monotonic() + _REFRESH_SECONDS
         source, context = self._source, self._context
-        known = self._consumer.list_topics(timeout=_ANSWER_SECONDS if is_first else 0.2).topics
+        known = self._consumer.list_topics(timeout=_TIMEOUT_SECONDS if is_first else 0.2).topics
         if is_first and (missing := [topic for topic in source._topics if topic not in known]):
             raise InputError(f"{source!r}: there is no topic {missing[0]!r}. Create it first.")
         new = [
             (topic, number)
             for topic in source._topics
             for number in (known[topic].partitions if topic in known else ())
-            # By its own name alone, so that adding a topic takes no partition from its offsets.
+            # Hashed by name, so adding a topic moves no partition away from its saved offset.
             if (zlib.crc32(topic.encode()) + number) % context.replicas == context.index
             and (topic, number) not in self._assigned
         ]
@@ -210,11 +213,11 @@ class _KafkaReader(Reader):
     def _committed(self, part: Partition) -> int:
         if not self._source._group:
             return -1
-        [at] = self._consumer.committed([self._kafka.TopicPartition(*part)], _ANSWER_SECONDS)
+        [at] = self._consumer.committed([self._kafka.TopicPartition(*part)], _TIMEOUT_SECONDS)
         return int(at.offset)
 
     def _check(self, error: Any) -> None:
-        """The client itself reconnects and retries."""
+        """Raise only errors that will last. After the others, the client reconnects and retries."""
         codes = self._kafka.KafkaError
         if error.code() == codes._AUTO_OFFSET_RESET:
             raise RunError(
@@ -233,7 +236,7 @@ class _KafkaReader(Reader):
 class _KafkaWriter(Writer):
     def __init__(self, sink: Kafka) -> None:
         self._sink = sink
-        self._producer = sink._client("Producer", _PRODUCER | sink._config)
+        self._producer = sink._client("Producer", _PRODUCER_DEFAULTS | sink._config)
         self._failure: Any = None
 
     def write(self, records: Iterable[Any]) -> None:
@@ -244,7 +247,7 @@ class _KafkaWriter(Writer):
             while True:
                 try:
                     self._producer.produce(
-                        sink._topics[0], message.value, key, on_delivery=self._note
+                        sink._topics[0], message.value, key, on_delivery=self._on_delivery
                     )
                     break
                 except BufferError:
@@ -260,5 +263,5 @@ class _KafkaWriter(Writer):
         if self._failure:
             raise RunError(f"{self._sink!r}: a record was not delivered: {self._failure.str()}")
 
-    def _note(self, error: Any, _: object) -> None:
+    def _on_delivery(self, error: Any, _: object) -> None:
         self._failure = self._failure or error

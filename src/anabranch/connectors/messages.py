@@ -29,9 +29,9 @@ class Codec:
     metadata: bool
 
     def records(self, messages: Iterable[Message], context: Context) -> list[tuple[int, Any]]:
-        """Those that decode, each with its place among the messages."""
+        """The index and the record of each message that decodes. The others are rejected."""
         records = []
-        for place, message in enumerate(messages):
+        for index, message in enumerate(messages):
             value = message.value
             try:
                 value = self.decode(value) if self.decode and value is not None else value
@@ -42,11 +42,11 @@ class Codec:
                     failure = f"the message {show(value)} on {message.topic!r} cannot be decoded"
                     raise user_error(failure, error) from None
             else:
-                records.append((place, replace(message, value=value) if self.metadata else value))
+                records.append((index, replace(message, value=value) if self.metadata else value))
         return records
 
     def message(self, record: Any) -> Message:
-        """With its value as bytes: text as UTF-8, and anything but text and bytes as JSON."""
+        """The record as a message of bytes. Text becomes UTF-8, and any other value JSON."""
         message = record if isinstance(record, Message) else Message(record)
         value = self.encode(message.value) if self.encode else message.value
         if not isinstance(value, bytes):

@@ -15,9 +15,9 @@ from anabranch.connectors.spool import Spool
 from anabranch.flow.connector import Context, Reader, Sink, Source, Writer, for_each_replica
 from anabranch.model.errors import InputError, RunError
 
-_ANSWER_SECONDS = 15.0
-_MOST_UNCONFIRMED = 1_000
-_MOST_SPOOLED = 10_000
+_TIMEOUT_SECONDS = 15.0
+_MAX_UNCONFIRMED = 1_000
+_MAX_SPOOLED = 10_000
 _PORTS = {"mqtt": 1883, "mqtts": 8883}
 _SHARED = re.compile(r"^\$share/[^/]+/")
 
@@ -69,10 +69,10 @@ class Mqtt(Source, Sink):
         return True
 
     def for_sampling(self) -> Source:
-        return _Listener(self)
+        return _MqttSampler(self)
 
     def reader(self, context: Context) -> Reader:
-        return _MqttReader(self, context, self._client_id)
+        return _MqttReader(self, context)
 
     def writer(self, context: Context) -> Writer:
         if len(self._topics) != 1 or set(self._topics[0]) & set("#+"):
@@ -119,34 +119,33 @@ class Mqtt(Source, Sink):
         except OSError as error:
             raise RunError(f"{self!r}: cannot reach the broker: {error}.") from None
         client.loop_start()
-        if not answered.wait(_ANSWER_SECONDS) or refusals:
+        if not answered.wait(_TIMEOUT_SECONDS) or refusals:
             client.disconnect()
             raise RunError(f"{self!r}: the broker says: {refusals[0] if refusals else 'nothing'}.")
 
 
-class _Listener(Source):
-    """Hears the topics under an id of its own, and so takes nothing from the real source."""
+class _MqttSampler(Source):
+    """Subscribes under its own client id, so that it takes no message from the real source."""
 
     def __init__(self, source: Mqtt) -> None:
         self._source = source
 
     def reader(self, context: Context) -> Reader:
-        return _MqttReader(self._source, context, None, is_sample=True)
+        return _MqttReader(self._source, context, is_sample=True)
 
 
 class _MqttReader(Reader):
-    def __init__(
-        self, source: Mqtt, context: Context, client_id: str | None, is_sample: bool = False
-    ) -> None:
+    def __init__(self, source: Mqtt, context: Context, is_sample: bool = False) -> None:
         self._source, self._context = source, context
         topics = _own_topics(source, context)
         if is_sample:  # As a member of a group, it would take messages from the others.
             topics = [_SHARED.sub("", topic) for topic in topics]
+        client_id = None if is_sample else source._client_id
         self._is_temporary = not client_id and not context.folder
         self._spool = None
         if context.folder:
             self._spool = Spool(context.folder / "spool", context.saved or 0)
-            client_id = client_id or _lasting_id(context)
+            client_id = client_id or _stored_id(context)
         self._id = f"{client_id or _new_id()}{f'-{context.index}' * (context.replicas > 1)}"
         self._arrived: deque[tuple[int, int, int, Message]] = deque()
         self._connection = 0
@@ -156,13 +155,13 @@ class _MqttReader(Reader):
 
     def read(self, limit: int) -> list[Any] | None:
         spool = self._spool
-        room = limit if not spool else _MOST_SPOOLED - len(spool.waiting)
+        room = limit if not spool else _MAX_SPOOLED - len(spool.waiting)
         taken = [self._arrived.popleft() for _ in range(min(room, len(self._arrived)))]
         messages = [message for *_, message in taken]
         if spool and messages:
             spool.add(messages)
         for connection, id, qos, _ in taken:
-            # After a reconnection the broker sends it again, and its id may mean another message.
+            # An id from before a reconnection may now mean another message, so send no ack.
             if connection == self._connection:
                 self._client.ack(id, qos)
         messages = spool.take(limit) if spool else messages
@@ -180,7 +179,7 @@ class _MqttReader(Reader):
         self._client.loop_stop()
         if self._spool:
             self._spool.close()
-        if self._is_temporary:  # Or the broker would keep messages for it for ever.
+        if self._is_temporary:  # End the session, or the broker would queue messages for ever.
             last = self._source._new_client(self._id, clean=True)
             with contextlib.suppress(RunError):
                 self._source._connect(last, [])
@@ -208,7 +207,7 @@ class _MqttWriter(Writer):
         for record in records:
             message = self._sink._codec.message(record)
             with self._confirmed:
-                self._confirmed.wait_for(lambda: self._unconfirmed < _MOST_UNCONFIRMED)
+                self._confirmed.wait_for(lambda: self._unconfirmed < _MAX_UNCONFIRMED)
                 self._unconfirmed += 1
             self._client.publish(self._sink._topics[0], message.value, qos=1)
 
@@ -243,7 +242,7 @@ def _new_id() -> str:
     return f"anabranch{uuid.uuid4().hex[:10]}"
 
 
-def _lasting_id(context: Context) -> str:
+def _stored_id(context: Context) -> str:
     assert context.folder
     path = context.folder / "client-id"
     if not path.exists() or not path.read_text():

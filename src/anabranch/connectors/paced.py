@@ -12,7 +12,7 @@ from anabranch.model.errors import InputError
 from anabranch.model.trace import Trace
 
 _Position = tuple[Any, list[Any], list[Hashable], int, float]
-"""The source's own, the records read ahead, their partitions, the count emitted, and seconds."""
+"""The inner position, records read ahead, their partitions, records emitted, seconds elapsed."""
 
 
 class Paced(Source):
@@ -52,7 +52,7 @@ class PacedReader(Reader):
     ) -> None:
         self._inner, self._trace, self._context, self._clock = inner, trace, context, clock
         self._started_at: float | None = None
-        # A run that resumes goes on from the moment of the trace at which it stopped.
+        # A run that resumes continues at the point in the trace where it stopped.
         saved: _Position = context.saved or (None, [], [], 0, 0.0)
         _, self._ahead, self._parts_ahead, self._emitted, self._earlier_seconds = saved
         self._parts_read: list[Hashable] = []

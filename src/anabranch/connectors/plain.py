@@ -1,4 +1,4 @@
-"""Records from and to the user's own Python."""
+"""`Items` and `Callback`: records from a Python iterable, and to a Python function."""
 
 import threading
 from collections import deque
@@ -8,8 +8,8 @@ from typing import Any
 
 from anabranch.flow.connector import Context, Reader, Sink, Source, Writer
 from anabranch.flow.options import check_function
-from anabranch.formats.parsing.fields import Field
-from anabranch.model.errors import InputError, Origin
+from anabranch.formats.parsing.arguments import argument
+from anabranch.model.errors import InputError
 
 _READ_AHEAD = 4_096
 _READ_AHEAD_AT_FIRST = 4
@@ -58,7 +58,7 @@ class _ItemReader(Reader):
         self._items, self._taken, self._replays = items, taken, replays
         self._ahead = deque(ahead)
         self._wanted = _READ_AHEAD_AT_FIRST
-        self._room = threading.Event()
+        self._has_room = threading.Event()
         self._is_over = False
         self._error: BaseException | None = None
         self._thread = threading.Thread(target=self._fetch, daemon=True) if may_wait else None
@@ -72,11 +72,11 @@ class _ItemReader(Reader):
             self._thread.start()
         was_over = self._is_over
         if not self._ahead and not was_over:
-            self._thread.join(0.0005)  # Let it run, since a quick iterator has more at once.
+            self._thread.join(0.0005)  # Give the thread a moment to fetch more.
         records = [self._ahead.popleft() for _ in range(min(limit, len(self._ahead)))]
         self._taken += len(records)
         self._wanted = min(2 * limit, _READ_AHEAD)
-        self._room.set()
+        self._has_room.set()
         if was_over and not records and self._error:
             raise self._error
         return None if was_over and not records else records
@@ -90,15 +90,15 @@ class _ItemReader(Reader):
 
     def close(self) -> None:
         self._is_over = True
-        self._room.set()
+        self._has_room.set()
 
     def _fetch(self) -> None:
         try:
             for item in self._items:
                 self._ahead.append(item)
                 while len(self._ahead) >= self._wanted and not self._is_over:
-                    self._room.wait()
-                    self._room.clear()
+                    self._has_room.wait()
+                    self._has_room.clear()
                 if self._is_over:
                     break
         except BaseException as error:
@@ -110,7 +110,7 @@ class Callback(Sink, Writer):
     """Calls `fn(record)` in the sink's own process. After a crash, some calls are repeated."""
 
     def __init__(self, fn: Callable[[Any], object]) -> None:
-        check_function(fn, Field(fn, (), Origin("Callback")))
+        check_function(fn, argument("Callback", fn))
         self._fn = fn
 
     @property

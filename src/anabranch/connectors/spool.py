@@ -1,4 +1,4 @@
-"""Keeps what a source has taken from a broker that forgets, so that it can be replayed."""
+"""Keeps messages on disk for replay, since an MQTT broker drops them once acknowledged."""
 
 import pickle
 import struct
@@ -15,7 +15,7 @@ _HEADER = struct.Struct("!II")
 
 
 class Spool:
-    """Items are numbered from 0. Each file is named after its first, and holds batches of them."""
+    """Items are numbered from 0. A file holds batches, and is named after its first item."""
 
     def __init__(self, folder: Path, position: int) -> None:
         folder.mkdir(parents=True, exist_ok=True)
@@ -29,7 +29,7 @@ class Spool:
             self.waiting += items[max(0, position + len(self.waiting) - int(path.name)) :]
 
     def add(self, items: list[Any]) -> None:
-        """They are on disk when this returns."""
+        """The items are on disk when this returns."""
         if not self._file:
             self._file = (self._folder / str(self.position + len(self.waiting))).open("wb")
             sync_folder(self._folder)

@@ -1,1 +1,1 @@
-"""Files in and out."""
+"""Reads and writes users' files: pipelines, networks, plans, traces and other tools' formats."""

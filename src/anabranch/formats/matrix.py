@@ -52,7 +52,7 @@ def read_matrix(
 
 
 def _header(table: Table, rows: Iterator[Row], index: Mapping[str, int]) -> tuple[int, list[int]]:
-    """The empty columns at the left, and the node of each column. Skips any title."""
+    """The number of empty columns at the left, and each column's node. Skips any title."""
     for line, cells in rows:
         known = [position for position, cell in enumerate(cells) if clean_name(cell) in index]
         if not known or known[-1] == 0:
@@ -80,7 +80,7 @@ def _node(table: Table, line: int, name: str, index: Mapping[str, int]) -> int:
 
 
 def _plain_row(cells: list[str]) -> list[float] | None:
-    """The row's numbers if all are plain and sound, which spares a million slow parses."""
+    """The fast path for large matrices: the row's numbers, if all are bare and in range."""
     try:
         numbers = [float(cell) if cell else 0.0 for cell in cells]
     except ValueError:

@@ -1,4 +1,4 @@
-"""The network file."""
+"""Reads a network file."""
 
 import math
 from array import array
@@ -23,7 +23,7 @@ _LINK_KEYS = ("between", "from", "to", "bandwidth", "latency")
 def load_network(source: PathLike | Mapping[str, Any]) -> Network:
     """Read a network from a YAML or JSON file, or from a mapping of the same shape.
 
-    Raises `InputError`, which names the line, the key and the mend.
+    Raises `InputError`, which names the line, the key and the fix.
     """
     document = open_document(source, "network")
     document.check_format()
@@ -74,16 +74,13 @@ def _add_matrix(
         raise fields["file"].error(
             f"there is no file {str(path)!r}. Give its path from the network file's folder."
         )
-    unit_bps = None
-    if "unit" in fields:
-        unit_bps = fields["unit"].parsed(lambda unit: units.rate_unit(unit.strip(), unit))
-    read_matrix(path, unit_bps, index, bandwidths)
+    read_matrix(path, fields["unit"].rate_unit() if "unit" in fields else None, index, bandwidths)
 
 
 def _add_links(
     entries: list[Field], index: Mapping[str, int], bandwidths: "array[float]"
 ) -> dict[tuple[int, int], float]:
-    """Listed links replace the matrix's. Returns the latencies."""
+    """Write the listed links over those from the matrix. Returns their latencies."""
     latencies = {}
     listed: dict[tuple[int, int], int] = {}
     for position, entry in enumerate(entries):
@@ -114,16 +111,12 @@ def _directions(
         ends = [fields["from"], fields["to"]]
     else:
         raise entry.error("a link needs either 'between: [a, b]', or both 'from' and 'to'.")
-    first, second = (_node_index(end, index) for end in ends)
+    for end in ends:
+        if end.name() not in index:
+            raise end.error(f"unknown node {end.name()!r}. {suggest(end.name(), index)}")
+    first, second = (index[end.name()] for end in ends)
     if first == second:
         raise entry.error(
             f"it joins {ends[0].name()!r} to itself. Remove it: traffic inside a node is free."
         )
     return [(first, second), (second, first)] if "between" in fields else [(first, second)]
-
-
-def _node_index(field: Field, index: Mapping[str, int]) -> int:
-    name = field.name()
-    if name not in index:
-        raise field.error(f"unknown node {name!r}. {suggest(name, index)}")
-    return index[name]

@@ -1,4 +1,4 @@
-"""An operator's keys, which pipeline files and the steps of a flow share."""
+"""Reads an operator's settings, which are the same in a pipeline file and in a flow's steps."""
 
 from collections.abc import Callable, Mapping
 from typing import Any

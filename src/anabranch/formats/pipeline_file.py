@@ -1,4 +1,4 @@
-"""The pipeline file."""
+"""Reads a pipeline file."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -15,7 +15,7 @@ from anabranch.model.pipeline import GROUPINGS, MAX_OPERATORS, Input, Operator, 
 def load_pipeline(source: PathLike | Mapping[str, Any]) -> Pipeline:
     """Read a pipeline from a YAML or JSON file, or from a mapping of the same shape.
 
-    Raises `InputError`, which names the line, the key and the mend.
+    Raises `InputError`, which names the line, the key and the fix.
     """
     if str(source).endswith(".py"):
         raise InputError(f"{source}: this is a flow. `anabranch profile` writes its pipeline file.")

@@ -1,4 +1,4 @@
-"""A placement that the user has: a saved plan, or just `operator: {node: count}`."""
+"""Reads a placement from a saved plan, or from a plain `operator: {node: count}`."""
 
 from collections import Counter
 from collections.abc import Collection, Mapping
@@ -19,7 +19,7 @@ _OTHER_FILES = {"operators": "a pipeline", "nodes": "a network", "plans": "a com
 
 
 def load_running(source: PlacementSource, operators: Collection[str]) -> Placement:
-    """A placement from before a change: its nodes may be gone, and operators may be missing."""
+    """The placement to re-plan from. It may name lost nodes, and lack new operators."""
     entries = _operators(_open(source), operators)
     return {name: _counts(entry, None) for name, entry in entries.items()}
 
@@ -27,7 +27,7 @@ def load_running(source: PlacementSource, operators: Collection[str]) -> Placeme
 def load_complete(
     source: PlacementSource, allowed: Mapping[str, Allowance], nodes: Collection[str]
 ) -> Placement:
-    """A placement of every operator, in its stated size, on known nodes."""
+    """A placement that must give every operator an allowed number of replicas on known nodes."""
     top = _open(source)
     entries = _operators(top, allowed)
     placement = {}
@@ -47,13 +47,12 @@ def load_complete(
     return placement
 
 
-def load_alone(source: PlacementSource) -> Placement:
+def load_unchecked(source: PlacementSource) -> Placement:
     """A placement with no pipeline or network to check its names against."""
     top = _open(source)
     entries = top.entries()
     for key, kind in _OTHER_FILES.items():
-        inner = entries.get(key)
-        if inner and inner.is_mapping and not all(map(_is_count, inner.entries().values())):
+        if _is_section(entries.get(key)):
             raise top.error(f"this is {kind}, not a plan. Save one with 'anabranch plan -o FILE'.")
     if not entries:
         raise top.error("it places no operator. Add one, as in 'split: {node: 1}'.")
@@ -67,15 +66,16 @@ def load_alone(source: PlacementSource) -> Placement:
 def _open(source: PlacementSource) -> Field:
     document = open_document(source.placement if isinstance(source, Plan) else source, "plan")
     inner = document.entries().get("placement")
-    # An operator may itself be called `placement`; its values are then plain counts.
-    if inner and inner.is_mapping and not all(_is_count(f) for f in inner.entries().values()):
+    if inner and _is_section(inner):
         document.check_format()
         return inner
     return document
 
 
-def _is_count(field: Field) -> bool:
-    return not field.is_mapping and not field.is_list and field.text().isdigit()
+def _is_section(field: Field | None) -> bool:
+    """An operator may have a section's name, such as `placement`, but holds only counts."""
+    values = field.entries().values() if field and field.is_mapping else ()
+    return any(one.is_mapping or one.is_list or not one.text().isdigit() for one in values)
 
 
 def _operators(top: Field, known: Collection[str]) -> dict[str, Field]:

@@ -52,7 +52,7 @@ def plan_data(plan: Plan) -> dict[str, Any]:
 
 
 def check_data(plan: Plan) -> dict[str, Any]:
-    """A plan with every resource's use at the rate asked about, or else at the MST."""
+    """A plan with each resource's utilisation, at the requested rate or else at the MST."""
     rate = plan.rate_bps or plan.mst_bps
     resources = []
     for load in plan.evaluation.loads:

@@ -1,4 +1,4 @@
-"""The project that `init` writes."""
+"""Writes the starter project for `anabranch init`."""
 
 from importlib.resources import files
 from pathlib import Path

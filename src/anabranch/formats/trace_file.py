@@ -15,8 +15,8 @@ from anabranch.model.trace import Trace
 Pairs = Iterable[tuple[float, float]]
 TraceSource = PathLike | Pairs | Mapping[str, Pairs]
 
-_LEAST_EVENTS = 20
-_MOST_BINS = 10_000_000
+_MIN_EVENTS = 20
+_MAX_BINS = 10_000_000
 
 
 def load_trace(source: PathLike | Pairs) -> Trace:
@@ -32,14 +32,14 @@ def load_traces(
     peak: float | None = None,
     seconds: float | None = None,
 ) -> dict[str, Trace]:
-    """A trace for each of the sources in `shares`, by which they split a single rate.
+    """A trace for each source in `shares`. A single column of rates is split by those shares.
 
     All are scaled alike, so that their total reaches `peak` and they last `seconds`.
     """
     if seconds is not None and not 0 < seconds < math.inf:
         raise InputError(f"the duration is {seconds:g} s. Give a time above 0.")
     if isinstance(source, Mapping):
-        _match("trace", list(source), shares)
+        _check_sources("trace", list(source), shares)
         traces = {
             name: _rates(rows_of_pairs(source[name], f"trace[{name!r}]"), 0, 1) for name in shares
         }
@@ -59,14 +59,16 @@ def load_traces(
 def _by_source(
     rows: TraceRows, shares: Mapping[str, float], events: bool, seconds: float | None
 ) -> dict[str, Trace]:
-    spelt = {name.lower(): name for name in shares}
-    columns = [c if c in shares else spelt.get(c.lower(), c) for c in rows.columns]
+    by_lower_case = {name.lower(): name for name in shares}
+    columns = [c if c in shares else by_lower_case.get(c.lower(), c) for c in rows.columns]
     width = max(len(columns), len(rows.rows[0].values) if rows.rows else 1)
     if events:
         total = _counted_events(rows, seconds)
     elif shares.keys() & columns:
         has_all = shares.keys() <= set(columns)
-        _match(rows.name, [name for name in columns if name in shares or not has_all], shares)
+        _check_sources(
+            rows.name, [name for name in columns if name in shares or not has_all], shares
+        )
         return {name: _rates(rows, columns.index(name), width) for name in shares}
     elif named := [i for i, column in enumerate(columns) if column.lower() in ("rate", "value")]:
         total = _rates(rows, named[0], width)
@@ -87,7 +89,7 @@ def _by_source(
     return {name: total.scaled(share) for name, share in shares.items()}
 
 
-def _match(place: str, names: list[str], sources: Mapping[str, float]) -> None:
+def _check_sources(place: str, names: list[str], sources: Mapping[str, float]) -> None:
     for name, count in Counter(names).items():
         if name not in sources:
             raise InputError(f"{place}: {name!r} is not a source. {suggest(name, sources)}")
@@ -123,22 +125,22 @@ def _rates(rows: TraceRows, column: int, width: int) -> Trace:
 
 
 def _looks_like_events(rows: TraceRows) -> bool:
-    """Rates are sampled on a grid, each time once. Events come whenever they come."""
+    """Rates are sampled at regular times, whereas events have irregular or repeated times."""
     gaps = Counter(round(later.time - row.time, 6) for row, later in pairwise(rows.rows))
     is_irregular = len(gaps) > gaps.total() / 2 or gaps[0] > gaps.total() / 10
-    return len(rows.rows) >= _LEAST_EVENTS and is_irregular
+    return len(rows.rows) >= _MIN_EVENTS and is_irregular
 
 
 def _counted_events(rows: TraceRows, seconds: float | None) -> Trace:
-    """Counted in bins that will each last about a second."""
+    """Turn events into rates, by counting them in bins that last about a second when replayed."""
     times = sorted(row.time for row in rows.rows)
     if len(times) < 2 or times[0] == times[-1]:
         raise InputError(f"{rows.name}: a log needs events at two different times at least.")
     span = times[-1] - times[0]
-    bins = min(math.ceil(seconds) if seconds else int(span) + 1, _MOST_BINS)
-    width = span / bins if seconds or bins == _MOST_BINS else 1.0
+    bins = min(math.ceil(seconds) if seconds else int(span) + 1, _MAX_BINS)
+    width = span / bins if seconds or bins == _MAX_BINS else 1.0
     counts = Counter(min(int((time - times[0]) / width), bins - 1) for time in times)
-    # Only the bins with events and those just after them, since a log may be mostly silence.
+    # Keep only the bins with events and those just after them, since most may be empty.
     edges = sorted({edge for index in counts for edge in (index, index + 1)})
     return Trace(tuple(edge * width for edge in edges), tuple(counts[e] / width for e in edges))
 

@@ -128,14 +128,14 @@ def rows_of_file(path: PathLike) -> TraceRows:
 
 
 def _is_data(cells: list[str]) -> bool:
-    """A title may start with a digit too, but has words in its only cell."""
+    """Tells data from a title or a header. A title may start with a digit, but has words too."""
     if len(cells) == 1:
         return bool(re.fullmatch(r"[-+\d.,:/ TZ]+", cells[0])) or dates.is_date(cells[0])
     return any(map(_NUMERIC.match, cells[:2])) or any(map(dates.is_date, cells))
 
 
 def _seconds_in(pattern: re.Pattern[str], heading: str) -> float | None:
-    """The length of the unit that a heading names, as in `time (ms)` or `records/min`."""
+    """The seconds in the unit that a heading names, as in `time (ms)` or `records/min`."""
     if match := pattern.search(heading):
         with suppress(ValueError):
             return units.parse_duration(f"1 {match[1]}")

@@ -1,4 +1,4 @@
-"""Files with one record on each line."""
+"""`Lines`, `JsonLines` and `Csv`: files with one record on each line."""
 
 import codecs
 import glob
@@ -15,7 +15,7 @@ from anabranch.formats.output import is_stdout, is_stream, remove_stale_partial
 from anabranch.formats.parsing.text import PathLike
 from anabranch.model.errors import InputError
 
-_STANDARD = "-"
+_STDIO = "-"
 
 
 class _LineFiles(Source, Sink):
@@ -45,7 +45,7 @@ class _LineFiles(Source, Sink):
 
     @property
     def can_replay(self) -> bool:
-        return not any(path == _STANDARD or is_stream(path) for path in self._paths)
+        return not any(path == _STDIO or is_stream(path) for path in self._paths)
 
     @property
     def is_endless(self) -> bool:
@@ -53,16 +53,14 @@ class _LineFiles(Source, Sink):
 
     @property
     def uses_stdout(self) -> bool:
-        return any(path == _STANDARD or is_stdout(path) for path in self._paths)
+        return any(path == _STDIO or is_stdout(path) for path in self._paths)
 
     @property
     def uses_files(self) -> bool:
         return not all("{node}" in path for path in self._paths)
 
     def reader(self, context: Context) -> Reader:
-        owned = [
-            _own_path("/dev/stdin" if one == _STANDARD else one, context) for one in self._paths
-        ]
+        owned = [_own_path("/dev/stdin" if one == _STDIO else one, context) for one in self._paths]
         paths = [(path, sharers) for pattern, sharers in owned for path in _matches(pattern)]
 
         def open_stream(path: str) -> LineStream:
@@ -85,7 +83,7 @@ class _LineFiles(Source, Sink):
     def _target(self, context: Context) -> str:
         if len(self._paths) != 1:
             raise InputError(f"{self!r}: a sink writes one file. Give it one path.")
-        path = "/dev/stdout" if self._paths[0] == _STANDARD else self._paths[0]
+        path = "/dev/stdout" if self._paths[0] == _STDIO else self._paths[0]
         own, sharers = _own_path(path, context)
         if len(sharers) == 1 or is_stream(own):
             return own
@@ -119,9 +117,9 @@ class JsonLines(_LineFiles):
 class Csv(_LineFiles):
     """Tables. As a source, yields a dict of text for each row. Otherwise like `Lines`.
 
-    `columns` replaces the header's names; with neither, rows are lists. The delimiter is read off
-    the header unless given, and a title above it is skipped. A sink takes mappings, dataclasses and
-    tuples, and writes a header if it knows the columns.
+    `columns` replaces the header's names; with neither, rows are lists. The delimiter is detected
+    from the header unless given, and a title above it is skipped. A sink takes mappings,
+    dataclasses and tuples, and writes a header if it knows the columns.
     """
 
     def __init__(

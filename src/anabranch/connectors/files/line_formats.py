@@ -1,4 +1,7 @@
-"""How records are spelt in a file. Each open file has its own instance, which may remember."""
+"""Turns lines into records and back. A format has state, so each open file has its own.
+
+Snapshots hold these objects in pickled form, so the classes and attributes keep their names.
+"""
 
 import csv
 import dataclasses
@@ -14,14 +17,14 @@ from anabranch.model.errors import InputError
 
 Reject = Callable[[Any, Exception], None]
 
-_END = "\ue000end"
+_SENTINEL = "\ue000end"
 
 
 class LineFormat:
     """Plain lines."""
 
     memory: Any = None
-    """What a writer that resumes must know of the file so far."""
+    """What a writer needs to resume a file, such as the columns of its header."""
 
     def rows(self, lines: list[str], first: int, path: str) -> list[Any]:
         """One item for each record that these lines complete. `first` numbers the first line."""
@@ -31,6 +34,7 @@ class LineFormat:
         """The file has no more lines."""
 
     def parse(self, rows: list[Any], numbers: range, path: str, reject: Reject) -> list[Any]:
+        """The records of these rows. Each replica calls this only for its own share."""
         return rows
 
     def text(self, records: Iterable[Any]) -> str:
@@ -70,8 +74,8 @@ class CsvFormat(LineFormat):
             self._delimiter, self._is_spaced = layout.delimiter, layout.is_spaced
             lines, first = lines[layout.start :], first + layout.start
         lines, first = self._unended + lines, first - len(self._unended)
-        # A quoted value may go on in lines to come. If so, it swallows the last line given here.
-        ended = (f"{line}\n" for line in [*lines, _END])
+        # A row whose quote is still open swallows the sentinel, and is kept for the next call.
+        ended = (f"{line}\n" for line in [*lines, _SENTINEL])
         reader = csv.reader(
             ended, delimiter=self._delimiter or ",", skipinitialspace=self._is_spaced
         )
@@ -141,7 +145,7 @@ def _as_row(record: Any) -> Any:
 
 
 def _parse_leniently(line: str, place: str, reject: Reject) -> list[Any]:
-    """Python's own parser takes the NaN that Python writes, and says where a line goes wrong."""
+    """For a line that msgspec refuses. `json` is much slower, but reads NaN and Infinity."""
     try:
         return [json.loads(line)] if line.strip() else []
     except json.JSONDecodeError as error:

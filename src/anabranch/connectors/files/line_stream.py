@@ -35,11 +35,11 @@ class LineStream:
         self._follows = follow and not self.is_pipe
         self._decoder: io.IncrementalNewlineDecoder | None = None
         self._gzip: zlib._Decompress | None = None
-        self._packed = b""
+        self._compressed = b""
         self._unended_size = 0
 
     def read(self) -> list[str] | None:
-        """The next lines without their ends: none if none is ready, None at the end."""
+        """The next lines without their ends. An empty list if none is ready; None at the end."""
         while not self._file.closed:
             try:
                 chunk = self._next_chunk()
@@ -76,28 +76,28 @@ class LineStream:
         return lines
 
     def _next_chunk(self) -> bytes | None:
-        """Empty at the end, and None if there is nothing just now."""
+        """The next bytes, decompressed. Empty at the end; None if none are ready."""
         while True:
-            raw = self._packed or self._read_raw()
+            raw = self._compressed or self._read_raw()
             if raw and self.bytes_read == len(raw) and not self._gzip and raw[:2] == _GZIP_MAGIC:
                 self._gzip = zlib.decompressobj(_GZIP_BITS)
             if not self._gzip or raw is None:
                 return raw
-            if self._gzip.eof and raw:  # A gzip file may be several, end to end.
+            if self._gzip.eof and raw:  # Gzip files may be concatenated.
                 self._gzip = zlib.decompressobj(_GZIP_BITS)
             try:
                 chunk = self._gzip.decompress(raw, _CHUNK_BYTES) if raw else self._gzip.flush()
             except zlib.error as error:
                 raise InputError(f"{self.path}: the gzip data is damaged: {error}.") from None
-            self._packed = self._gzip.unused_data if self._gzip.eof else self._gzip.unconsumed_tail
-            self._packed = self._packed if raw else b""
+            unused = self._gzip.unused_data if self._gzip.eof else self._gzip.unconsumed_tail
+            self._compressed = unused if raw else b""
             if not raw and not self._gzip.eof:
                 raise InputError(f"{self.path}: the gzip data is cut short.")
             if chunk or not raw:
                 return chunk
 
     def _read_raw(self) -> bytes | None:
-        # Asked first, so that all which was written before a rotation is still read.
+        # Check for a rotation before reading, so that lines written just before it are not lost.
         may_end = not self._follows or self._is_rotated()
         raw: bytes | None = self._file.read(_CHUNK_BYTES) if self._is_ready() else None
         if raw:
@@ -132,7 +132,7 @@ class LineStream:
 
 
 def checksum_of_start(path: str, size: int) -> int | None:
-    """None if the file is shorter."""
+    """The CRC of the first `size` bytes; None if the file is shorter."""
     checksum = 0
     with Path(path).open("rb") as file:
         while size and (raw := file.read(min(size, 16 * _CHUNK_BYTES))):

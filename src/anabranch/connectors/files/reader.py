@@ -1,4 +1,4 @@
-"""Reads one replica's share of some files, and can go on from where an earlier reader was."""
+"""Reads one replica's share of some files, and can resume from a saved position."""
 
 import errno
 from collections import deque
@@ -29,11 +29,11 @@ class FileReader(Reader):
         self._format, self._path, self._sharers = new_format(), "", [context.index]
         self._rows: list[Any] = []
         self._first = self._next = 0
-        """The numbers in their file of `_rows[0]`, and of the first row not yet passed."""
+        """Row numbers in the current file: of `_rows[0]`, and of the next row to read or skip."""
         self._done: list[tuple[str, int, int]] = []
-        """Each with its size and checksum."""
+        """The path, size and checksum of each file that was read to its end."""
         self._resumed: dict[str, Any] | None = None
-        # A wrong name should end the run before any work is done, not when its turn comes.
+        # A wrong name should end the run before any work is done, not when its offset comes.
         for path, _ in paths:
             try:
                 Path(path).stat()
@@ -52,11 +52,12 @@ class FileReader(Reader):
             raise
 
     def _read(self, limit: int) -> list[Any] | None:
-        step, turn = len(self._sharers), self._sharers.index(self._context.index)
-        start = self._next + (turn - self._next) % step
+        step, offset = len(self._sharers), self._sharers.index(self._context.index)
+        start = self._next + (offset - self._next) % step
         if start >= self._first + len(self._rows):
-            has_rows = self._fill()
-            return self._read(limit) if has_rows else None if has_rows is None else []
+            if (has_rows := self._fill()) is None:
+                return None
+            return self._read(limit) if has_rows else []
         numbers = range(start, self._first + len(self._rows), step)[:limit]
         self._next = numbers[-1] + 1
         rows = self._rows[start - self._first : self._next - self._first : step]
@@ -85,7 +86,7 @@ class FileReader(Reader):
             self._stream.close()
 
     def _fill(self) -> bool | None:
-        """Get to rows that have not been passed. False if none is ready, None at the end."""
+        """Read until `_rows` has new rows. False if none is ready; None at the end."""
         while self._stream or self._open_next():
             assert self._stream
             if self._first + len(self._rows) >= self._next + len(self._sharers):
@@ -133,7 +134,7 @@ class FileReader(Reader):
         current, left = saved["current"], list(self._paths)
         self._done, self._resumed = saved["done"], current
         for path, size, checksum in self._done:
-            # A file that was read to its end may since have been cleared away.
+            # A file that was read to its end may since have been deleted.
             if entry := next((entry for entry in left if entry[0] == path), None):
                 left.remove(entry)
                 _expect_unchanged(path, size, checksum)

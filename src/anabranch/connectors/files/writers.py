@@ -1,4 +1,4 @@
-"""Writes a file so that only committed records ever show in it."""
+"""Writers for files, in which only committed records ever appear."""
 
 import gzip
 import os
@@ -35,7 +35,7 @@ class _FileWriter(Writer):
 
 
 class WholeFileWriter(_FileWriter):
-    """The file is replaced when the run succeeds. A pipe or a device is written at once."""
+    """Replaces the file when the run succeeds. A pipe or a device is written at once."""
 
     def __init__(self, path: str, format: LineFormat, encoder: IncrementalEncoder) -> None:
         super().__init__(path, format, encoder)
@@ -58,8 +58,8 @@ class WholeFileWriter(_FileWriter):
 class GrowingFileWriter(_FileWriter):
     """Records gather in a segment in the state folder, which a commit appends to the file.
 
-    A segment is removed only once it is in the file, so a commit can be repeated. It puts the same
-    bytes in the same place, so even a repeat by a process that was taken for dead does no harm.
+    A segment is removed only once it is in the file, so a commit can be repeated. A repeat writes
+    the same bytes at the same offset, so it is harmless even from a process that was replaced.
     """
 
     def __init__(
@@ -78,7 +78,7 @@ class GrowingFileWriter(_FileWriter):
             self._start = self._end = last["end"]
             self._format.memory = last["format"]
             if self._end:
-                self._encoder.encode("")  # Its byte-order mark is written already.
+                self._encoder.encode("")  # Drop the byte-order mark: the file has one.
         self._folder.mkdir(parents=True, exist_ok=True)
         prepared = {one["segment"] for one in context.saved or ()}
         for segment in self._folder.iterdir():

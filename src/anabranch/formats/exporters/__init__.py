@@ -1,1 +1,1 @@
-"""Plans written in the terms of other engines."""
+"""Writes plans as other engines' configuration."""

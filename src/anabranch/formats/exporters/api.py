@@ -1,10 +1,10 @@
-"""A plan in the terms of another engine."""
+"""`export`: turns a plan into another engine's configuration."""
 
 from typing import Any
 
 from anabranch.formats.exporters.storm import storm_config
 from anabranch.formats.parsing.arguments import argument
-from anabranch.formats.placement_file import PlacementSource, load_alone
+from anabranch.formats.placement_file import PlacementSource, load_unchecked
 
 
 def export(plan: PlacementSource, *, to: str) -> dict[str, Any]:
@@ -13,4 +13,4 @@ def export(plan: PlacementSource, *, to: str) -> dict[str, Any]:
     `plan` is a `Plan`, a saved one, or a placement: `{operator: {node: count}}`.
     """
     argument("to", to).choice(["storm"])
-    return storm_config(load_alone(plan))
+    return storm_config(load_unchecked(plan))

@@ -13,7 +13,7 @@ _PLAN_KEY = "anabranch.plan"
 
 
 def storm_config(placement: Placement) -> dict[str, Any]:
-    # Not topology.workers: it sets the number of ackers, so changing it in a rebalance
+    # topology.workers is left out. It sets the number of ackers, so changing it in a rebalance
     # renumbers the tasks under the running workers.
     return {
         _PLAN_KEY: {"format": FORMAT, "placement": placement},
@@ -41,6 +41,6 @@ def flux_text(config: Mapping[str, Any]) -> str:
 
 
 def _quoted(name: str) -> str:
-    # Storm's YAML reader takes more bare words for numbers than ours, such as 1e3. Flux reads in
-    # the machine's own encoding, so the escapes for all but ASCII are wanted too.
+    # Always quoted, since Storm's YAML reader takes names such as 1e3 for numbers. Escaped to
+    # ASCII, since Flux reads the file in the machine's default encoding.
     return yaml.dump(name, default_style='"', width=math.inf).strip()

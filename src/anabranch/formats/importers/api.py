@@ -1,4 +1,4 @@
-"""`convert`: tell a file's format from its content, and write what it says as one of ours."""
+"""`convert`: turns another tool's files into a pipeline file or a network file."""
 
 import json
 import os
@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from anabranch.formats.importers import draft
-from anabranch.formats.importers.recognition import read_sources
+from anabranch.formats.importers.detection import read_sources
 from anabranch.formats.importers.request import InputFile, Request
 from anabranch.formats.network_file import load_network
 from anabranch.formats.output import saving
@@ -27,7 +27,7 @@ class Conversion:
 
     kind: Literal["pipeline", "network"]
     read_as: list[str]
-    """What the files turned out to be, such as `Storm Flux`."""
+    """The formats that were detected, such as `Storm Flux`."""
     data: dict[str, Any] = field(repr=False)
     text: str = field(repr=False)
     """The file: YAML with comments, or JSON if the output's name ends in `.json`."""
@@ -69,7 +69,7 @@ def convert(
         pin=_names("--pin", pin),
         broker=None if broker is None else argument("--broker", broker).name(),
         slots=None if slots is None else argument("--slots", slots).whole(1, MAX_REPLICAS),
-        unit_bps=None if unit is None else argument("--unit", unit).parsed(_rate_unit),
+        unit_bps=None if unit is None else argument("--unit", unit).rate_unit(),
         column=column,
         default_bps=None
         if default_bandwidth is None
@@ -88,8 +88,9 @@ def _convert(sources: list[InputFile], request: Request, as_json: bool) -> Conve
     content = {"format": FORMAT} | content
     data, assumed = draft.plain(content), draft.assumed_keys(content)
     names = listing((Path(source.name).name for source in sources), most=3)
+    is_pipeline = "operators" in data
     try:
-        (load_pipeline if "operators" in data else load_network)(data)
+        (load_pipeline if is_pipeline else load_network)(data)
     except InputError as error:
         raise InputError(f"{names}: it cannot be planned as a {error}") from None
     if as_json:
@@ -98,12 +99,9 @@ def _convert(sources: list[InputFile], request: Request, as_json: bool) -> Conve
         advice = " Check the values marked 'assumed'." if assumed else ""
         text = draft.yaml_text(content, f"Converted from {names} ({listing(formats)}).{advice}")
     warnings = [*draft.assumption_warnings(content), *dict.fromkeys(request.warnings)]
-    kind: Literal["pipeline", "network"] = "pipeline" if "operators" in data else "network"
-    return Conversion(kind, formats, data, text, assumed, warnings)
-
-
-def _rate_unit(unit: str) -> float:
-    return units.rate_unit(unit.strip(), unit)
+    return Conversion(
+        "pipeline" if is_pipeline else "network", formats, data, text, assumed, warnings
+    )
 
 
 def _names(flag: str, pairs: Mapping[str, str] | None) -> dict[str, str]:

@@ -1,4 +1,4 @@
-"""A pipeline or network file in the making, whose values remember whether they are guesses."""
+"""A draft is a converted file's data, with its assumed values marked. This writes it as YAML."""
 
 import json
 import re
@@ -14,9 +14,9 @@ _PLAIN = re.compile(r"[^\W\d][\w./-]*( [\w./-]+)*|\d[\d.]* [A-Za-z/]+")
 _RESERVED = {"y", "n", "yes", "no", "on", "off", "true", "false", "null"}
 # Python counts these as unprintable, but Persian, Hindi and emoji are spelt with them.
 _JOINERS = "\u200c\u200d"
-_LONGEST_REMARK = 160
-# YAML allows a key of 1,024 characters, and an escape takes up to ten.
-_LONGEST_NAME = 100
+_MAX_COMMENT_LENGTH = 160
+# YAML allows 1,024 characters in a key, and escaping may turn one character into ten.
+_MAX_NAME_LENGTH = 100
 
 
 @dataclass(frozen=True)
@@ -30,15 +30,16 @@ class Assumed:
 
 
 @dataclass(frozen=True)
-class Remarked:
+class Commented:
     """A mapping with a comment beside it."""
 
     value: dict[str, Any]
-    remark: str
+    comment: str
 
 
 def plain(value: Any) -> Any:
-    if isinstance(value, Assumed | Remarked):
+    """The data without its `Assumed` and `Commented` wrappers."""
+    if isinstance(value, Assumed | Commented):
         return plain(value.value)
     if isinstance(value, dict):
         return {key: plain(item) for key, item in value.items()}
@@ -63,7 +64,7 @@ def assumption_warnings(draft: dict[str, Any]) -> list[str]:
 
 
 def yaml_text(draft: dict[str, Any], heading: str) -> str:
-    """An operator is a block, and a node, a link or an input is one line."""
+    """Written here because PyYAML cannot write comments. A node, link or input is one line."""
     lines = [f"# {one_line(heading)}"]
     for key, section in draft.items():
         if key == "operators":
@@ -82,8 +83,8 @@ def one_line(text: str) -> str:
 
 
 def unique_names(wanted: list[str]) -> list[str]:
-    """Names fit for a file. The second `Map` is `Map 2`, unless another already has that name."""
-    wanted = [clean_name(one_line(name)[:_LONGEST_NAME]) or "unnamed" for name in wanted]
+    """Names that are valid keys. The second `Map` is `Map 2`, unless another already has that name."""
+    wanted = [clean_name(one_line(name)[:_MAX_NAME_LENGTH]) or "unnamed" for name in wanted]
     taken, uses, names = set(wanted), dict.fromkeys(wanted, 0), []
     for stem in wanted:
         uses[stem] += 1
@@ -109,16 +110,17 @@ def rate_text(bps: float) -> str:
 def _assumptions(value: Any, path: KeyPath) -> Iterator[tuple[KeyPath, Assumed]]:
     if isinstance(value, Assumed):
         yield path, value
-    elif isinstance(value, Remarked):
+    elif isinstance(value, Commented):
         yield from _assumptions(value.value, path)
     elif isinstance(value, dict | list):
         for key, item in value.items() if isinstance(value, dict) else enumerate(value):
             yield from _assumptions(item, (*path, key))
 
 
-def _block(name: str, block: Remarked | dict[str, Any], indent: str) -> list[str]:
-    entries, remark = (block.value, block.remark) if isinstance(block, Remarked) else (block, "")
-    lines = [f"{indent}{_inline(name)}:{_comment([remark])}"]
+def _block(name: str, block: Commented | dict[str, Any], indent: str) -> list[str]:
+    entries = block.value if isinstance(block, Commented) else block
+    comment = block.comment if isinstance(block, Commented) else ""
+    lines = [f"{indent}{_inline(name)}:{_line_comment([comment])}"]
     for key, value in entries.items():
         lines += _entry(key, value, indent + "  ")
     return lines
@@ -126,20 +128,20 @@ def _block(name: str, block: Remarked | dict[str, Any], indent: str) -> list[str
 
 def _entry(key: str, value: object, indent: str) -> list[str]:
     if isinstance(value, list) and value:
-        return [f"{indent}{key}:", *(f"{indent}  - {_marked(item)}" for item in value)]
-    return [f"{indent}{_inline(key)}: {_marked(value)}"]
+        return [f"{indent}{key}:", *(f"{indent}  - {_with_comment(item)}" for item in value)]
+    return [f"{indent}{_inline(key)}: {_with_comment(value)}"]
 
 
-def _marked(value: object) -> str:
+def _with_comment(value: object) -> str:
     guessed = [dotted(path) for path, _ in _assumptions(value, ())]
     mark = f"assumed {', '.join(guessed)}".strip() if guessed else ""
-    remark = value.remark if isinstance(value, Remarked) else ""
-    return _inline(plain(value)) + _comment([mark, remark])
+    comment = value.comment if isinstance(value, Commented) else ""
+    return _inline(plain(value)) + _line_comment([mark, comment])
 
 
-def _comment(parts: list[str]) -> str:
+def _line_comment(parts: list[str]) -> str:
     text = one_line("; ".join(filter(None, parts)))
-    cut = text if len(text) <= _LONGEST_REMARK else text[:_LONGEST_REMARK] + "..."
+    cut = text if len(text) <= _MAX_COMMENT_LENGTH else text[:_MAX_COMMENT_LENGTH] + "..."
     return f"  # {cut}" if text else ""
 
 

@@ -1,4 +1,4 @@
-"""JSON objects in the middle of other text, such as a log or the output of a command."""
+"""Finds JSON objects in the middle of other text, such as a log or the output of a command."""
 
 import json
 import re
@@ -11,10 +11,10 @@ from anabranch.formats.parsing.fields import Field
 from anabranch.model.errors import KeyPath, Origin
 
 _START = re.compile(r'\{\s*"')
-# C's printf spells these in a way that JSON does not allow.
+# C programs such as iperf3 print `nan` and `inf`, which are not valid JSON.
 _C_NUMBER = re.compile(r'(?<=":)\s*-?(?:nan|inf)\b')
-# Each failure costs a pass over the text before it.
-_MOST_FAILURES = 200
+# `json` counts lines from the start of the text for each error, so many errors are slow.
+_MAX_FAILURES = 200
 
 
 def find_objects(source: InputFile) -> tuple[list[Field], list[tuple[str, str]]]:
@@ -27,7 +27,7 @@ def find_objects(source: InputFile) -> tuple[list[Field], list[tuple[str, str]]]
     objects: list[Field] = []
     damaged: list[tuple[str, str]] = []
     position, line, counted_to = 0, 1, 0
-    while (start := _START.search(text, position)) and len(damaged) < _MOST_FAILURES:
+    while (start := _START.search(text, position)) and len(damaged) < _MAX_FAILURES:
         line, counted_to = line + text.count("\n", counted_to, start.start()), start.start()
         try:
             value, position = decoder.raw_decode(text, start.start())
@@ -47,7 +47,7 @@ def find_objects(source: InputFile) -> tuple[list[Field], list[tuple[str, str]]]
 
 
 def member(parent: Field, *keys: str) -> Field | None:
-    """What lies under `keys`, if it is there. Other tools' objects may hold any other key."""
+    """The value under the nested `keys`, if any. Unlike `Field.record`, it allows unknown keys."""
     for key in keys:
         if not isinstance(parent.value, dict) or parent.value.get(key) is None:
             return None
@@ -72,7 +72,7 @@ def items_of(parent: Field, *keys: str) -> list[Field]:
 
 
 def measured(parent: Field, *keys: str) -> float | None:
-    """None for what tools write when they have no figure: nothing, NaN or a negative number."""
+    """A number, or None if the tool had no figure and wrote nothing, NaN or a negative one."""
     found = member(parent, *keys)
     if found is None or re.match(r"-|nan|inf", found.text().strip(), re.IGNORECASE):
         return None

@@ -1,4 +1,4 @@
-"""What a reader is given, and where it leaves its warnings."""
+"""What an importer is given: a file, and the options of the conversion."""
 
 import re
 from collections.abc import Mapping
@@ -12,7 +12,7 @@ _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 
 @dataclass(frozen=True)
 class InputFile:
-    """A file that has been read once, so that it may be a pipe."""
+    """A file's text. Detection and import share it, since a pipe can be read only once."""
 
     name: str
     text: str
@@ -29,7 +29,7 @@ class InputFile:
 
 @dataclass(frozen=True)
 class Request:
-    """The options of one conversion; `convert` describes them."""
+    """The options of one call of `convert`, and the warnings that importers have added."""
 
     properties: PathLike | None
     env: bool

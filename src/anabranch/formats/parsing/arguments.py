@@ -9,6 +9,7 @@ from anabranch.model.errors import Origin
 
 
 def argument(name: str, value: object) -> Field:
+    """A field whose errors name the argument."""
     return Field(value, (), Origin(name))
 
 
@@ -23,8 +24,6 @@ def seconds_of(name: str, value: float | str) -> float:
 
 
 def rate_of(value: float | str | None) -> float | None:
-    return (
-        None
-        if value is None
-        else argument("rate", value).positive(_parser(value, units.parse_rate))
-    )
+    if value is None:
+        return None
+    return argument("rate", value).positive(_parser(value, units.parse_rate))

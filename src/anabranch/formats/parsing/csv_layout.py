@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from itertools import islice
 
 _LINES_TO_SNIFF = 20
-_MOST_TITLE_LINES = 5
+_MAX_TITLE_LINES = 5
 # Ordered by how rarely each is part of a value, so that the earlier one wins a tie.
 _DELIMITERS = "\t;|,"
 # Excel's way to name the delimiter, on a line before the table.
@@ -61,7 +61,7 @@ def find_layout(
 
 def _find_header(lines: list[str], filled: list[int], candidates: str, path: str) -> int:
     """The header's index. A title's lines have one value; the header and most rows have more."""
-    for rank, start in enumerate(filled[: _MOST_TITLE_LINES + 1]):
+    for rank, start in enumerate(filled[: _MAX_TITLE_LINES + 1]):
         rest = [lines[index] for index in filled[rank:]]
         delimiter = _best_delimiter(rest, candidates)
         header, *rows = _rows(rest, delimiter)

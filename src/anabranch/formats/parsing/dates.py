@@ -1,4 +1,7 @@
-"""Dates as people and spreadsheets spell them."""
+"""Dates as people and spreadsheets write them. `datetime` parses; this module picks the format.
+
+`dateutil` would guess: it swaps a day and a month that do not fit, and reads GMT+2 as UTC-2.
+"""
 
 import re
 from collections.abc import Iterable
@@ -17,7 +20,7 @@ _WRITTEN = re.compile(
     r"(?:[,:T ] *(?P<clock>\d\d?:\d\d.*))?"
 )
 _CLOCK = re.compile(r"(\d\d?)(:[\d:.,]+) ?([AP]M)? ?(?:Z|UTC|GMT)? ?([-+][\d:]+)?", re.IGNORECASE)
-_MEND = "Write it as 2026-04-03 14:30:00."
+_FIX = "Write it as 2026-04-03 14:30:00."
 
 
 def is_date(text: str) -> bool:
@@ -25,7 +28,7 @@ def is_date(text: str) -> bool:
 
 
 def day_comes_first(texts: Iterable[str]) -> bool | None:
-    """What the first date such as 14/03/2026 shows of its column; None if no date tells."""
+    """Decided by the first date with a part over 12, such as 14/03/2026. None if none has one."""
     for text in texts:
         if (match := _match(text)) and match["mark"]:
             first, second, _ = map(int, match["day"].split(match["mark"]))
@@ -39,7 +42,7 @@ def parse_date(text: str, day_first: bool | None) -> float:
     try:
         moment = datetime.fromisoformat(text)
     except ValueError:
-        moment = _respelt(text, day_first)
+        moment = _parse_written(text, day_first)
     return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
 
 
@@ -47,13 +50,13 @@ def _match(text: str) -> re.Match[str] | None:
     return _WRITTEN.fullmatch(" ".join(text.split()))
 
 
-def _respelt(text: str, day_first: bool | None) -> datetime:
+def _parse_written(text: str, day_first: bool | None) -> datetime:
     match = _match(text)
-    days = _readings(match["day"], day_first) if match else frozenset()
+    days = _possible_days(match["day"], day_first) if match else frozenset()
     if len(days) > 1:
         raise ValueError(
             f"{text!r} is ambiguous: no date in the file shows the order of day, month and "
-            f"year. {_MEND}"
+            f"year. {_FIX}"
         )
     if match and days and (clock := _CLOCK.fullmatch(match["clock"] or "0:00")):
         hour, rest, half, offset = int(clock[1]), clock[2], clock[3], clock[4] or ""
@@ -62,24 +65,24 @@ def _respelt(text: str, day_first: bool | None) -> datetime:
         with suppress(ValueError):
             return datetime.fromisoformat(f"{min(days)}T{hour:02}{rest}{offset}")
     order = {True: " with the day first", False: " with the month first", None: ""}[day_first]
-    raise ValueError(f"{text!r} is not a date{order}, or has a time zone's name. {_MEND}")
+    raise ValueError(f"{text!r} is not a date{order}, or has a time zone's name. {_FIX}")
 
 
 @lru_cache(maxsize=64)
-def _readings(day: str, day_first: bool | None) -> frozenset[str]:
+def _possible_days(day: str, day_first: bool | None) -> frozenset[str]:
     """The ISO dates that `day` may stand for."""
-    orders = ["%Y %m %d"]
+    formats = ["%Y %m %d"]
     if day_first is not False and "." not in day:
-        orders.append("%y %m %d")
+        formats.append("%y %m %d")
     for year in ("%Y", "%y"):
-        orders += [f"%d %b {year}", f"%d %B {year}", f"%b %d {year}", f"%B %d {year}"]
+        formats += [f"%d %b {year}", f"%d %B {year}", f"%b %d {year}", f"%B %d {year}"]
         if day_first is not False:
-            orders.append(f"%d %m {year}")
-        # Where dates have points, the day comes first.
+            formats.append(f"%d %m {year}")
+        # Countries that write dates with points put the day first.
         if day_first is False or (day_first is None and "." not in day):
-            orders.append(f"%m %d {year}")
+            formats.append(f"%m %d {year}")
     words, found = " ".join(re.findall(r"\w+", day)), set()
-    for order in orders:
+    for format in formats:
         with suppress(ValueError):
-            found.add(datetime.strptime(words, order).date().isoformat())
+            found.add(datetime.strptime(words, format).date().isoformat())
     return frozenset(found)

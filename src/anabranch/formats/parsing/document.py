@@ -1,4 +1,4 @@
-"""YAML and JSON as plain data, with a way back from a key to its line.
+"""Reads YAML and JSON into plain data, and finds the line of a key for error messages.
 
 YAML scalars stay text until a reader asks for a number, so nodes may be named `no` or `010`.
 Lines are looked up only for an error, which keeps a file of a million values quick to load.
@@ -29,7 +29,7 @@ _COLLECTION_ENDS = (yaml.MappingEndEvent, yaml.SequenceEndEvent)
 
 
 def open_document(source: PathLike | Mapping[str, Any], kind: str) -> Field:
-    """The top of a file, or of data that is already in memory."""
+    """The top-level value of a file, or of data that is already in memory."""
     if isinstance(source, Mapping):
         return Field(source, (), Origin(kind))
     document = parse_document(read_text(source), str(source))
@@ -63,7 +63,7 @@ def _parse(text: str, origin: Origin, on_repeat: Warn | None) -> object:
         except (KeyError, RecursionError):
             pass  # The YAML parser reports the same repeated key or depth, and knows its line.
     try:
-        return _Builder(text, origin.name, on_repeat).document()
+        return _YamlBuilder(text, origin.name, on_repeat).document()
     except yaml.MarkedYAMLError as error:
         raise _syntax_error(error, text, origin.name) from None
     except yaml.reader.ReaderError as error:
@@ -84,19 +84,17 @@ def _syntax_error(error: yaml.MarkedYAMLError, text: str, name: str) -> InputErr
     lines = text.split("\n")
     index = min(error.problem_mark.line if error.problem_mark else 0, len(lines) - 1)
     if "\t" in lines[index]:
-        mend = "Indent with spaces, not tabs."
+        fix = "Indent with spaces, not tabs."
     elif error.context_mark and error.context_mark.line < index:
-        mend = (
-            f"Check the brackets, quotes and indentation from line {error.context_mark.line + 1}."
-        )
+        fix = f"Check the brackets, quotes and indentation from line {error.context_mark.line + 1}."
     else:
-        mend = "Check its brackets, quotes and indentation."
+        fix = "Check its brackets, quotes and indentation."
     near = f" in {lines[index].strip()[:60]!r}" if lines[index].strip() else ""
-    return InputError(f"{name}:{index + 1}: this is not valid YAML: {error.problem}{near}. {mend}")
+    return InputError(f"{name}:{index + 1}: this is not valid YAML: {error.problem}{near}. {fix}")
 
 
-class _Builder:
-    """Builds data from the parser's events, refusing what a lenient loader would let pass."""
+class _YamlBuilder:
+    """Unlike `yaml.load`, it refuses repeated keys, deep nesting and aliases that expand hugely."""
 
     def __init__(self, text: str, name: str, on_repeat: Warn | None) -> None:
         self._on_repeat = on_repeat
@@ -181,7 +179,7 @@ def _children(events: Iterator[Any]) -> Iterator[Any]:
 
 
 def _line_of(text: str, path: KeyPath) -> int | None:
-    """The line of the deepest part of `path` that the text spells out."""
+    """The line of the deepest part of `path` that is in the text."""
     line = None
     try:
         events: Iterator[Any] = yaml.parse(text, Loader=_Loader)
@@ -200,7 +198,7 @@ def _line_of(text: str, path: KeyPath) -> int | None:
             else:
                 break
     except yaml.YAMLError:
-        pass  # A few JSON escapes are not YAML; the nearest line so far must do.
+        pass  # A few JSON escapes are not valid YAML. Give the last line that was found.
     return line
 
 

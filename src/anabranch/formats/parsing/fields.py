@@ -1,4 +1,4 @@
-"""Typed access to users' data, where every refusal names the place, the value and the mend."""
+"""Typed access to users' data. Every error names the place, the value and the fix."""
 
 import unicodedata
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -26,6 +26,8 @@ def clean_name(text: str) -> str:
 
 @dataclass(frozen=True, slots=True)
 class Field:
+    """A value from a user, with the keys that lead to it and the file that it came from."""
+
     value: object
     path: KeyPath
     origin: Origin
@@ -43,12 +45,8 @@ class Field:
 
     def entries(self) -> dict[str, "Field"]:
         """A mapping whose keys are the user's own names."""
-        if self.value is None:
-            return {}
-        if not isinstance(self.value, Mapping):
-            raise self.error(f"{self._shown()} is not a mapping. Write 'key: value' pairs.")
         entries = {}
-        for key, value in self.value.items():
+        for key, value in self._mapping().items():
             path = (*self.path, str(key))
             name = Field(key, path, self.origin).name()
             if name in entries:
@@ -58,15 +56,13 @@ class Field:
 
     def record(self, known: Collection[str], required: Sequence[str] = ()) -> dict[str, "Field"]:
         """A mapping with fixed keys. A key with no value counts as left out."""
-        if self.value is not None and not isinstance(self.value, Mapping):
-            self.entries()
         fields = {}
-        for key, value in self.value.items() if isinstance(self.value, Mapping) else ():
+        for key, value in self._mapping().items():
             field = Field(value, (*self.path, str(key)), self.origin)
             if key not in known:
                 raise field.error(f"unknown key {key!r}. {suggest(str(key), known)}")
             if value is not None:
-                fields[key] = field
+                fields[str(key)] = field
         for key in required:
             if key not in fields:
                 raise self.error(f"the key {key!r} is missing or empty. Add it.")
@@ -119,6 +115,10 @@ class Field:
             return value
         raise self.error(f"{self.text()!r} is zero. Write more than 0, or leave it out.")
 
+    def rate_unit(self) -> float:
+        """Bits per second in a unit such as `Mbit/s`."""
+        return self.parsed(lambda unit: units.rate_unit(unit.strip(), unit))
+
     def whole(self, least: int, most: int) -> int:
         number = self.number()
         if not number.is_integer() or not least <= number <= most:
@@ -136,6 +136,11 @@ class Field:
             raise field.error(
                 f"this release reads format {FORMAT}, not {field.text()}. Upgrade Anabranch."
             )
+
+    def _mapping(self) -> Mapping[object, object]:
+        if self.value is not None and not isinstance(self.value, Mapping):
+            raise self.error(f"{self._shown()} is not a mapping. Write 'key: value' pairs.")
+        return self.value or {}
 
     def _shown(self) -> str:
         if self.is_mapping or self.is_list:

@@ -1,4 +1,4 @@
-"""Tables as spreadsheets and people save them."""
+"""Reads a table of numbers, whichever delimiter and decimal mark it was saved with."""
 
 import csv
 import io
@@ -22,7 +22,7 @@ _MAY_BE_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 
 
 class Table:
-    """The rows that hold something, split on whichever delimiter the file uses."""
+    """A file's rows, without the empty ones and the comments."""
 
     def __init__(self, path: PathLike, text: str | None = None) -> None:
         self.path = path
@@ -67,7 +67,7 @@ class Table:
 
     @cached_property
     def _decimal_mark(self) -> str | None:
-        """The mark that the first telling number uses; None if no number tells."""
+        """The decimal mark of the first unambiguous number. None if it cannot be known."""
         commas_in_cells = False
         for _, cells in self.rows():
             for cell in cells:
@@ -79,7 +79,7 @@ class Table:
                     commas_in_cells |= "," in digits[0]
                     if mark := _decimal_mark_of(_GROUPING_ONLY.sub("", digits[0])):
                         return mark
-        # Semicolons are what spreadsheets write where the comma is the decimal mark.
+        # Spreadsheets separate with semicolons in countries that have a decimal comma.
         return None if commas_in_cells or self._delimiter == ";" else "."
 
     def _rows(self, delimiter: str) -> Iterator[Row]:

@@ -3,7 +3,7 @@
 manifest.json   replaced in one step, which is what completes a snapshot
 parts/          a file for each replica and snapshot
 connectors/     each connector's own files
-generation      names the present start of the processes; those of an earlier one write nothing
+generation      a token that changes at each restart; a process with an older one writes nothing
 lock            held by the supervisor, and by the run's other processes on its machine
 """
 
@@ -29,19 +29,19 @@ from anabranch.runtime.net.control import PartFile, StateFolder
 
 _MANIFEST, _PARTS, _CONNECTORS = "manifest.json", "parts", "connectors"
 _GENERATION = "generation"
-# The processes of a run that was killed take a moment to notice.
+# The processes of a killed run take a moment to exit and release the lock.
 _LOCK_SECONDS = 3.0
 
 
 class Manifest(msgspec.Struct, frozen=True):
     steps: dict[str, str] = {}
-    """For each step with state, what kind of step left it."""
+    """The kind of each step that has state, by the step's name."""
     parts: list[PartFile] = []
     finished: bool = False
 
 
 class SnapshotStorage:
-    """The supervisor's hold on the folder."""
+    """Locks the state folder for the supervisor, and reads and writes its manifest."""
 
     def __init__(self, folder: PathLike) -> None:
         self.folder, self._name = Path(folder).resolve(), str(folder)
@@ -62,7 +62,7 @@ class SnapshotStorage:
             _read_part(self.folder, part)
 
     def save(self, manifest: Manifest) -> None:
-        """Complete a snapshot. Until the rename, the one before is untouched."""
+        """Complete a snapshot. The previous one stays valid until the manifest is replaced."""
         body = msgspec.to_builtins(manifest)
         text = json.dumps({"format": FORMAT, "checksum": _checksum(body), **body}, indent=1)
         try:
@@ -76,13 +76,12 @@ class SnapshotStorage:
             (self.folder / _PARTS / name).unlink(missing_ok=True)
 
     def new_generation(self) -> StateFolder:
-        """Shut all earlier replicas out, and remove the parts that they never completed."""
+        """Fence off all earlier replicas, and remove the parts of incomplete snapshots."""
         generation = secrets.token_hex(4)
         try:
-            # In place, which takes no new room on a full disk.
-            with os.fdopen(
-                os.open(self.folder / _GENERATION, os.O_WRONLY | os.O_CREAT, 0o666), "w"
-            ) as file:
+            # Overwritten in place, which works even on a full disk.
+            descriptor = os.open(self.folder / _GENERATION, os.O_WRONLY | os.O_CREAT, 0o666)
+            with os.fdopen(descriptor, "w") as file:
                 file.write(generation)
         except OSError as error:
             raise _unwritable(self.folder, error) from None

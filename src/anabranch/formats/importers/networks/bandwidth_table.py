@@ -39,11 +39,11 @@ def _matrix(layout: TableLayout, request: Request) -> Iterator[LinkSample]:
     receivers = [node_name(cell) for cell in header[has_corner:]]
     if "" in receivers or len(set(receivers)) < len(receivers):
         raise table.error(layout.line, "a column's name is empty or repeated. Name each node once.")
-    if strangers := senders.symmetric_difference(receivers):
-        shown = listing(sorted(strangers))
+    if unmatched := senders.symmetric_difference(receivers):
+        shown = listing(sorted(unmatched))
         request.warn(f"{table.path}: these have a row or a column, but not both: {shown}.")
     unit_bps = _unit(layout, header[0] if has_corner else "", request)
-    found, sides = [], set()
+    found, triangles = [], set()
     for line, (first, *cells) in layout.body:
         sender = node_name(first)
         _check_row(layout, line, [sender], len(cells), len(receivers))
@@ -57,11 +57,11 @@ def _matrix(layout: TableLayout, request: Request) -> Iterator[LinkSample]:
                 continue
             bps, failure = _rate(table, line, cell, unit_bps)
             found.append(LinkSample(place, ends, bps, failure=failure))
-            sides.add(sender in receivers and receivers.index(sender) < column)
-    # One filled triangle stands for both. Anywhere else, an empty cell says that there is no link.
+            triangles.add(sender in receivers and receivers.index(sender) < column)
+    # If only one triangle is filled, the matrix is symmetric. Otherwise an empty cell is no link.
     filled = {one.ends for one in found if one.bps or one.failure}
     for one in found:
-        if len(sides) > 1 or one.ends in filled or not one.ends or one.ends[::-1] not in filled:
+        if len(triangles) > 1 or one.ends in filled or not one.ends or one.ends[::-1] not in filled:
             yield one
 
 
@@ -83,14 +83,14 @@ def _pairs(layout: TableLayout, ends: tuple[int, int], request: Request) -> Iter
         sender, receiver = (node_name(cell_at(cells, end)) for end in ends)
         _check_row(layout, line, [sender, receiver], len(cells), len(header))
         place, cell = f"{table.path}:{line}", cell_at(cells, column)
-        marks = [
+        failed = [
             i
             for i in outcomes
-            if _FAILED.fullmatch(cell_at(cells, i)) and not _is_code(header[i], cell_at(cells, i))
+            if _FAILED.fullmatch(cell_at(cells, i)) and not _is_exit_0(header[i], cell_at(cells, i))
         ]
-        marks += [i for i in faults if cell_at(cells, i).lower() not in _NO_FAULT]
-        if marks:
-            failure = f"its {header[marks[0]]} is {one_line(cells[marks[0]])[:60]!r}"
+        failed += [i for i in faults if cell_at(cells, i).lower() not in _NO_FAULT]
+        if failed:
+            failure = f"its {header[failed[0]]} is {one_line(cells[failed[0]])[:60]!r}"
             yield LinkSample(place, (sender, receiver), failure=failure)
             continue
         if unit_column is not None and re.search(r"\d$", cell):
@@ -101,7 +101,7 @@ def _pairs(layout: TableLayout, ends: tuple[int, int], request: Request) -> Iter
         yield LinkSample(place, (sender, receiver), bps, latency, failure=failure)
 
 
-def _is_code(heading: str, cell: str) -> bool:
+def _is_exit_0(heading: str, cell: str) -> bool:
     """A status of 0 is an exit code, which means success."""
     return cell == "0" and "status" in heading.lower()
 
@@ -124,8 +124,8 @@ def _rate_column(layout: TableLayout, ends: tuple[int, int], request: Request) -
         wanted = clean_name(request.column).casefold()
         columns = [index for index in rest if clean_name(header[index]).casefold() == wanted]
         if not columns:
-            mend = suggest(request.column, [header[index] for index in rest])
-            raise layout.table.error(layout.line, f"no column is called {request.column!r}. {mend}")
+            fix = suggest(request.column, [header[index] for index in rest])
+            raise layout.table.error(layout.line, f"no column is called {request.column!r}. {fix}")
     else:
         columns = [index for index in headings.rate_columns(header) if index in rest]
         if (
@@ -162,7 +162,7 @@ def _unit(layout: TableLayout, heading: str, request: Request) -> float | None:
 
 
 def _rate(table: Table, line: int, cell: str, unit_bps: float | None) -> tuple[float, str]:
-    """Bits per second, or why the cell is a failed measurement."""
+    """Bits per second, and the reason if the cell is a failed measurement."""
     if cell.lower() == "unlimited":
         return math.inf, ""
     if not re.search(r"\d", cell) or _NO_FIGURE.fullmatch(cell):

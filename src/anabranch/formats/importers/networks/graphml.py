@@ -5,7 +5,7 @@ from collections import Counter
 from xml.etree import ElementTree
 
 from anabranch.formats.importers.draft import unique_names
-from anabranch.formats.importers.networks.mesh import Link, Mesh, Pair, check_renames
+from anabranch.formats.importers.networks.graph import Link, NetworkGraph, Pair, check_renames
 from anabranch.formats.importers.request import InputFile, Request
 from anabranch.formats.parsing.fields import Field
 from anabranch.model import units
@@ -17,33 +17,13 @@ _PREFIXES = {"": 1, "K": 1e3, "M": 1e6, "G": 1e9, "T": 1e12}
 _DEFAULTED = "the file gives no speed, so it is --default-bandwidth"
 
 
-class _Attributes:
-    """An element's data by name; the file refers to each by the id of a `<key>`."""
-
-    def __init__(self, root: Element) -> None:
-        self._keys = root.findall("{*}key")
-        self._names = {key.get("id"): key.get("attr.name", key.get("id")) for key in self._keys}
-
-    def of(self, element: Element, kind: str) -> dict[str | None, str]:
-        found = {
-            self._names[key.get("id")]: key.findtext("{*}default") or ""
-            for key in self._keys
-            if key.get("for", "all") in (kind, "all")
-        }
-        for data in element.findall("{*}data"):
-            found[self._names.get(data.get("key"), data.get("key"))] = data.text or ""
-            if drawn := data.findtext(".//{*}NodeLabel"):  # yEd keeps a label in its drawing.
-                found["label"] = drawn
-        return {name: text.strip() for name, text in found.items() if text.strip()}
-
-
-def read_graphml(source: InputFile, request: Request) -> Mesh:
+def read_graphml(source: InputFile, request: Request) -> NetworkGraph:
     root = _parse(source)
     graphs = root.findall("{*}graph")
     if len(graphs) != 1:
         raise source.error(f"it holds {counted(len(graphs), 'graph')}. Save exactly one.")
-    attributes, mesh = _Attributes(root), Mesh()
-    names = _add_nodes(graphs[0], attributes, mesh, source, request)
+    keys, network = root.findall("{*}key"), NetworkGraph()
+    names = _add_nodes(graphs[0], keys, network, source, request)
     speeds: dict[Pair, list[float | None]] = {}
     unknown, loops = [], []
     for edge in graphs[0].iterfind(".//{*}edge"):
@@ -55,7 +35,7 @@ def read_graphml(source: InputFile, request: Request) -> Mesh:
             loops.append(sender)
             continue
         title = f"{sender} - {receiver}"
-        bps = _speed(attributes.of(edge, "edge"), Origin(f"{source.name}: {title}"), request)
+        bps = _speed(_attributes(edge, "edge", keys), Origin(f"{source.name}: {title}"), request)
         if bps is None and not request.default_bps:
             unknown.append(title)
             continue
@@ -75,10 +55,10 @@ def read_graphml(source: InputFile, request: Request) -> Mesh:
         request.warn(f"left out the links from a node to itself at {listing(loops)}.")
     if graphs[0].find(".//{*}hyperedge") is not None:
         request.warn("left out the <hyperedge> elements: a link has two ends.")
-    mesh.links = {pair: _link(parallel, request) for pair, parallel in speeds.items()}
-    if bundles := {" - ".join(sorted(pair)): 0 for pair in speeds if len(speeds[pair]) > 1}:
-        request.warn(f"added up the parallel links of {listing(bundles)}.")
-    return mesh
+    network.links = {pair: _link(parallel, request) for pair, parallel in speeds.items()}
+    if summed := {" - ".join(sorted(pair)): 0 for pair in speeds if len(speeds[pair]) > 1}:
+        request.warn(f"added up the parallel links of {listing(summed)}.")
+    return network
 
 
 def _parse(source: InputFile) -> Element:
@@ -92,15 +72,27 @@ def _parse(source: InputFile) -> Element:
         raise InputError(f"{source.name}:{line}: this is not valid XML: {reason}.") from None
 
 
+def _attributes(element: Element, kind: str, keys: list[Element]) -> dict[str | None, str]:
+    """An element's data by name. The file refers to each name by the id of a `<key>`."""
+    names = {key.get("id"): key.get("attr.name", key.get("id")) for key in keys}
+    own_keys = [key for key in keys if key.get("for", "all") in (kind, "all")]
+    found = {names[key.get("id")]: key.findtext("{*}default") or "" for key in own_keys}
+    for data in element.findall("{*}data"):
+        found[names.get(data.get("key"), data.get("key"))] = data.text or ""
+        if drawn := data.findtext(".//{*}NodeLabel"):  # yEd keeps a label in its drawing.
+            found["label"] = drawn
+    return {name: text.strip() for name, text in found.items() if text.strip()}
+
+
 def _add_nodes(
-    graph: Element, attributes: _Attributes, mesh: Mesh, source: InputFile, request: Request
+    graph: Element, keys: list[Element], network: NetworkGraph, source: InputFile, request: Request
 ) -> dict[str | None, str]:
     """Returns the nodes' names by id."""
     elements = graph.findall(".//{*}node")
     ids = [element.get("id") for element in elements]
     if None in ids or len(set(ids)) < len(ids):
         raise source.error("a node's id is missing or repeated. Give each its own.")
-    found = [attributes.of(element, "node") for element in elements]
+    found = [_attributes(element, "node", keys) for element in elements]
     labels = [
         data.get("label") or data.get("name") or str(i) for i, data in zip(ids, found, strict=True)
     ]
@@ -111,11 +103,11 @@ def _add_nodes(
     check_renames(names, request)
     names = [request.rename.get(name, name) for name in names]
     for name, data in zip(names, found, strict=True):
-        keys = mesh.nodes.setdefault(name, {})
+        node = network.nodes.setdefault(name, {})
         if data.get("hyperedge") in ("1", "true"):  # The Zoo's name for a junction of lines.
-            keys["slots"] = 0
+            node["slots"] = 0
         if data.get("Internal") in ("0", "false"):
-            keys["labels"] = ["external"]
+            node["labels"] = ["external"]
     return dict(zip(ids, names, strict=True))
 
 
@@ -126,7 +118,7 @@ def _speed(data: dict[str | None, str], origin: Origin, request: Request) -> flo
     if "LinkSpeedRaw" in data and data["LinkSpeedRaw"].lower() != "nan":
         return value("LinkSpeedRaw").number() or None
     prefix = data.get("LinkSpeedUnits", "?").upper()
-    # A range such as `34-45` is no speed.
+    # The Zoo also has ranges such as `34-45`, which are not used.
     if re.fullmatch(r"\d+(\.\d+)?", data.get("LinkSpeed", "")) and prefix in _PREFIXES:
         return value("LinkSpeed").number() * _PREFIXES[prefix] or None
     if "bandwidth" not in data:
@@ -141,6 +133,6 @@ def _speed(data: dict[str | None, str], origin: Origin, request: Request) -> flo
 def _link(speeds: list[float | None], request: Request) -> Link:
     return Link(
         sum(bps or request.default_bps or 0 for bps in speeds),
-        doubt=_DEFAULTED if None in speeds else "",
-        remark=f"{len(speeds)} parallel links" if len(speeds) > 1 else "",
+        caveat=_DEFAULTED if None in speeds else "",
+        comment=f"{len(speeds)} parallel links" if len(speeds) > 1 else "",
     )

@@ -12,15 +12,15 @@ from anabranch.formats.importers.embedded_json import (
     member,
     text_of,
 )
+from anabranch.formats.importers.networks.graph import Pair
 from anabranch.formats.importers.networks.measurements import LinkSample
-from anabranch.formats.importers.networks.mesh import Pair
 from anabranch.formats.importers.request import InputFile, Request
 from anabranch.formats.parsing.fields import Field
 
 _UDP = "UDP gives no capacity, only what arrived of the rate that was asked for; measure with TCP"
 _PACED = "the run was held to a --bitrate, so the link may carry more"
 _SENT = "a server that sends knows only the rate sent; the client's file has the rate received"
-# A paced run that falls this far short of its target was limited by the link after all.
+# A run that gets less than this share of its --bitrate was limited by the link.
 _REACHED_TARGET = 0.9
 
 
@@ -82,18 +82,18 @@ def _direction(run: Field, suffix: str, ends: Pair, place: str, server_sends: bo
     def setting(key: str) -> float:
         return measured(run, "start", "test_start", key) or 0
 
-    bps, doubt = rate("sum_received"), ""
+    bps, caveat = rate("sum_received"), ""
     if server_sends and not bps:
-        bps, doubt = rate("sum_sent"), _SENT
+        bps, caveat = rate("sum_sent"), _SENT
     if text_of(run, "start", "test_start", "protocol").upper() == "UDP":
-        doubt = _UDP
+        caveat = _UDP
         if bps is None and (sent := rate("sum")):
             bps = sent * max(
                 0, 1 - (measured(run, "end", "sum" + suffix, "lost_percent") or 0) / 100
             )
     elif bps and bps >= _REACHED_TARGET * setting("target_bitrate") * setting("num_streams") > 0:
-        doubt = _PACED
+        caveat = _PACED
     if not bps:
         failure = "the run did not finish" if bps is None else "the rate received is zero"
         return LinkSample(place, ends, failure=failure)
-    return LinkSample(place, ends, bps, doubt=doubt)
+    return LinkSample(place, ends, bps, caveat=caveat)

@@ -51,7 +51,7 @@ def is_rate(heading: str) -> bool:
 
 
 def rate_columns(header: Sequence[str]) -> list[int]:
-    """What was received is preferred to what was sent, which includes what is still in buffers."""
+    """Prefers a rate received to a rate sent, which also counts data that is still in buffers."""
     columns = [index for index, heading in enumerate(header) if is_rate(heading)]
     received = [i for i in columns if any(w.startswith(("rec", "rx")) for w in words(header[i]))]
     return received or columns

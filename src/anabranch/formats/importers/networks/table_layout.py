@@ -11,7 +11,7 @@ from anabranch.formats.matrix import NO_LINK
 from anabranch.formats.parsing.fields import clean_name
 from anabranch.formats.parsing.table import Row, Table
 
-_MOST_TITLE_ROWS = 20
+_MAX_TITLE_ROWS = 20
 _NUMERIC = re.compile(r"[-+]?[.,]?\d[\d.,'\u2019\s]*([eE][-+]?\d+)?\s*([A-Za-z]+(ps|/s\w*))?")
 _RULE = re.compile(r":?-{3,}:?|")
 
@@ -28,18 +28,19 @@ class TableLayout:
 
 
 def find_layout(source: InputFile) -> TableLayout | None:
-    """None if the text is no such table."""
+    """None if the text is not a table of bandwidths."""
     table = Table(source.name, source.text)
     # Markdown draws a rule under the header.
     rows = [row for row in table.rows() if not all(map(_RULE.fullmatch, row[1]))]
-    for start, (line, cells) in islice(enumerate(rows[:-1]), _MOST_TITLE_ROWS):
-        body = [row for row in rows[start + 1 :] if row[1] != cells]  # Files may be joined.
+    for start, (line, cells) in islice(enumerate(rows[:-1]), _MAX_TITLE_ROWS):
+        # Files that were concatenated repeat the header.
+        body = [row for row in rows[start + 1 :] if row[1] != cells]
         margin = min(_indent(row) for _, row in [(line, cells), *body])
         header, body = cells[margin:], [(number, row[margin:]) for number, row in body]
         if not body or len(header) < 2:
             continue
         if pairs := headings.end_columns(header):
-            # Of `src_zone` and `src_host`, the one with more names is the node.
+            # Of `src_zone` and `src_host`, the column with more distinct values names the nodes.
             ends = max(pairs, key=lambda pair: len({cell_at(r, c) for _, r in body for c in pair}))
             return TableLayout(table, rows[:start], line, header, body, ends)
         if _is_matrix(header, body):
@@ -70,7 +71,7 @@ def node_name(cell: str) -> str:
 
 
 def _is_pair(cells: list[str]) -> bool:
-    """Two names and a number. Three numbers might as well be a matrix with no names."""
+    """Whether a row is two names and a number. Three numbers could be an unlabelled matrix."""
     numeric = [bool(_NUMERIC.fullmatch(cell)) and cell.count(".") != 3 for cell in cells]
     return numeric == [False, False, True] and all(cells) and not re.match(r"\d{4}-\d\d", cells[0])
 

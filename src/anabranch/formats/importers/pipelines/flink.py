@@ -14,21 +14,21 @@ from anabranch.formats.importers.embedded_json import (
     text_of,
 )
 from anabranch.formats.importers.pipelines.flink_counters import apply_counters
-from anabranch.formats.importers.pipelines.graph import Edge, Graph, Vertex
+from anabranch.formats.importers.pipelines.graph import Edge, PipelineGraph, Vertex
 from anabranch.formats.importers.request import InputFile, Request
 from anabranch.formats.parsing.fields import Field
 from anabranch.model.errors import InputError
 from anabranch.model.pipeline import MAX_REPLICAS, Grouping
 
-_EVEN: dict[str, Grouping] = {
+_GROUPINGS: dict[str, Grouping] = {
     "HASH": "key",
     "BROADCAST": "broadcast",
     "REBALANCE": "shuffle",
     "SHUFFLE": "shuffle",
     "REDISTRIBUTE": "shuffle",
 }
-_LONGEST_NAME = 48
-# A chain is drawn as a tree, one operator on each line.
+_MAX_NAME_LENGTH = 48
+# Flink draws a chain as a tree, one operator on each line.
 _TREE_BRANCH = re.compile(r"\s*<br\s*/?>[\s:+-]*")
 _ENTITY = re.compile(r"&#?\w{1,8};")
 
@@ -44,8 +44,8 @@ class _Task:
     metrics: Field | None
 
 
-def read_flink(source: InputFile, request: Request) -> Graph:
-    job = _the_job(source)
+def read_flink(source: InputFile, request: Request) -> PipelineGraph:
+    job = _find_job(source)
     plan = member(job, "plan") or job
     vertices = items_of(job, "vertices")
     tasks = [_task(node, vertices) for node in items_of(plan, "nodes")]
@@ -57,15 +57,17 @@ def read_flink(source: InputFile, request: Request) -> Graph:
     order = {text_of(vertex, "id"): index for index, vertex in enumerate(vertices)}
     tasks.sort(key=lambda task: order.get(task.id, 0))
     names = dict(
-        zip((t.id for t in tasks), unique_names([_short(t.title) for t in tasks]), strict=True)
+        zip((t.id for t in tasks), unique_names([_short_name(t.title) for t in tasks]), strict=True)
     )
-    graph = Graph(one_line(text_of(job, "name") or text_of(plan, "name")) or Path(source.name).stem)
+    graph = PipelineGraph(
+        one_line(text_of(job, "name") or text_of(plan, "name")) or Path(source.name).stem
+    )
     parallelism = {task.id: task.parallelism for task in tasks}
     for task in tasks:
         name = names[task.id]
         replicas = task.parallelism or Assumed(1, name, "the plan leaves the parallelism open")
-        remark = "" if task.description == name else task.description
-        graph.vertices[name] = Vertex({"replicas": replicas}, remark)
+        comment = "" if task.description == name else task.description
+        graph.vertices[name] = Vertex({"replicas": replicas}, comment)
         for sender, strategy in task.inputs:
             if sender.name() not in names:
                 raise sender.error(f"no node has the id {sender.name()!r}. Save the whole plan.")
@@ -78,7 +80,7 @@ def read_flink(source: InputFile, request: Request) -> Graph:
     return graph
 
 
-def _the_job(source: InputFile) -> Field:
+def _find_job(source: InputFile) -> Field:
     objects, damaged = find_objects(source)
     jobs = [o for o in objects if member(o, "nodes") or member(o, "plan", "nodes")]
     if damaged and not jobs:
@@ -114,7 +116,7 @@ def _task(node: Field, vertices: list[Field]) -> _Task:
 def _chain_by_name(
     tasks: list[_Task], vertices: list[Field], source: InputFile, request: Request
 ) -> list[_Task]:
-    """Ids are often blanked out before a job is shared. Its vertices still come senders first."""
+    """Link tasks whose ids were blanked out, by the order of `vertices`: senders come first."""
     by_name = {task.description: task for task in tasks}
     names = [_as_text(text_of(vertex, "name")) for vertex in vertices]
     inputs = [len(by_name[name].inputs) for name in dict.fromkeys(names) if name in by_name]
@@ -147,8 +149,8 @@ def _grouping(
 ) -> Grouping | Assumed:
     # Keys may follow, as in `HASH[word]` or `Hash Partition on [0]`.
     kind = re.split(r"[^A-Z]", strategy.upper(), maxsplit=1)[0] or "FORWARD"
-    if kind in _EVEN:
-        return _EVEN[kind]
+    if kind in _GROUPINGS:
+        return _GROUPINGS[kind]
     if (kind == "FORWARD" and counts[0] == counts[1]) or (kind == "RESCALE" and request.local):
         return "local"
     if kind in ("FORWARD", "RESCALE"):
@@ -166,16 +168,16 @@ def _as_text(markup: str) -> str:
     return one_line(_ENTITY.sub(lambda entity: html.unescape(entity[0]), " -> ".join(lines)))
 
 
-def _short(title: str) -> str:
-    """SQL's operators are named by their whole expressions, which go in a comment instead."""
+def _short_name(title: str) -> str:
+    """Flink SQL names an operator by its whole expression, which is too long for a key."""
     title = one_line(title)
-    if len(title) <= _LONGEST_NAME:
+    if len(title) <= _MAX_NAME_LENGTH:
         return title
     steps = [
         re.sub(r"^\[\d+\]:", "", step.partition("(")[0]).strip() for step in title.split(" -> ")
     ]
     steps = [step for step in steps if step] or [title]
     name = " -> ".join(steps)
-    if len(name) > _LONGEST_NAME and len(steps) > 2:
+    if len(name) > _MAX_NAME_LENGTH and len(steps) > 2:
         name = f"{steps[0]} -> ... -> {steps[-1]}"
-    return name[: 2 * _LONGEST_NAME]
+    return name[: 2 * _MAX_NAME_LENGTH]

@@ -8,19 +8,19 @@ from collections.abc import Mapping
 
 from anabranch.formats.importers.draft import Assumed, rate_text, significant
 from anabranch.formats.importers.embedded_json import measured, text_of
-from anabranch.formats.importers.pipelines.graph import Edge, Graph
+from anabranch.formats.importers.pipelines.graph import Edge, PipelineGraph
 from anabranch.formats.importers.request import Request
 from anabranch.formats.parsing.fields import Field
 from anabranch.model.errors import listing
 
 # Flink counts busy time in whole milliseconds, so less than this is mostly rounding.
-_LEAST_BUSY_MS = 100
+_MIN_BUSY_MS = 100
 _UNSPLIT = "the counters do not tell a task's streams apart"
 
 Metrics = Mapping[str, Field | None]
 
 
-def apply_counters(graph: Graph, metrics: Metrics, request: Request) -> None:
+def apply_counters(graph: PipelineGraph, metrics: Metrics, request: Request) -> None:
     read, written = _counter(metrics, "read-bytes"), _counter(metrics, "write-bytes")
     if not any(written.values()):
         if graph.edges:
@@ -52,7 +52,7 @@ def apply_counters(graph: Graph, metrics: Metrics, request: Request) -> None:
     untimed = []
     for name, vertex in graph.vertices.items():
         handled = outputs.get(name) if name in sources else read.get(name)
-        if handled and busy_ms.get(name, 0) >= _LEAST_BUSY_MS:
+        if handled and busy_ms.get(name, 0) >= _MIN_BUSY_MS:
             vertex.keys["capacity"] = rate_text(significant(8000 * handled / busy_ms[name]))
         else:
             untimed.append(name)
@@ -64,7 +64,7 @@ def apply_counters(graph: Graph, metrics: Metrics, request: Request) -> None:
 
 
 def _counter(metrics: Metrics, key: str) -> dict[str, float]:
-    """Leaves out a sum that lacks some subtasks."""
+    """One counter by task, except where Flink says that some subtasks are missing from it."""
     counts = {
         name: measured(fields, key)
         for name, fields in metrics.items()
@@ -73,7 +73,7 @@ def _counter(metrics: Metrics, key: str) -> dict[str, float]:
     return {name: count for name, count in counts.items() if count is not None}
 
 
-def _copies(edge: Edge, graph: Graph) -> int:
+def _copies(edge: Edge, graph: PipelineGraph) -> int:
     replicas = graph.vertices[edge.reader].keys["replicas"]
     return replicas if edge.grouping == "broadcast" and isinstance(replicas, int) else 1
 
@@ -92,22 +92,23 @@ def _bytes_on_edges(
 ) -> tuple[dict[Edge, float], set[Edge]]:
     """An edge carries what remains of a counter once the counter's other edges are known.
 
-    Where that settles nothing more, one edge is guessed, and all that follows is a guess too.
+    If every counter has several unknown edges, one is split evenly. Those edges, and all that
+    are derived from them, are returned as guessed.
     """
     counters = [(total, [e for e in edges if e.sender == n]) for n, total in written.items()]
     counters += [(total, [e for e in edges if e.reader == n]) for n, total in read.items()]
     carried: dict[Edge, float] = {}
     guessed: set[Edge] = set()
     while True:
-        unsettled = [
+        unsolved = [
             (total, group, unknown)
             for total, group in counters
             if (unknown := [edge for edge in group if edge not in carried])
         ]
-        if not unsettled:
+        if not unsolved:
             return carried, guessed
-        # A counter with one edge is exact, whereas a remainder gathers the others' errors.
-        total, group, unknown = min(unsettled, key=lambda one: (len(one[2]), len(one[1])))
+        # Prefer a counter with one edge, which is exact. A remainder sums the others' errors.
+        total, group, unknown = min(unsolved, key=lambda one: (len(one[2]), len(one[1])))
         rest = max(0.0, total - sum(carried.get(edge, 0) for edge in group))
         if len(unknown) > 1 or guessed.intersection(group):
             guessed.update(unknown)

@@ -4,13 +4,13 @@ from pathlib import Path
 
 from anabranch.formats.importers.draft import Assumed, one_line, significant
 from anabranch.formats.importers.pipelines.flux_files import (
-    Definition,
+    FluxDefinition,
     Keys,
     filled,
     read_definition,
     settings,
 )
-from anabranch.formats.importers.pipelines.graph import Edge, Graph, Vertex
+from anabranch.formats.importers.pipelines.graph import Edge, PipelineGraph, Vertex
 from anabranch.formats.importers.request import InputFile, Request
 from anabranch.formats.parsing.fields import Field
 from anabranch.model.errors import listing, suggest
@@ -28,16 +28,15 @@ _GROUPINGS: dict[str, Grouping] = {
 }
 _EVEN_SHUFFLE = "topology.disable.loadaware.messaging"
 
-# A reader subscribes once to a sender's stream, so these three identify a subscription.
 Subscriptions = dict[tuple[str, str, str], str]
-"""Flux's grouping type, by sender, stream id and reader."""
+"""Flux's grouping type, by sender, stream id and reader. Storm keeps one for each such triple."""
 
 
-def read_flux(source: InputFile, request: Request) -> Graph:
+def read_flux(source: InputFile, request: Request) -> PipelineGraph:
     definition = read_definition(source, request)
     if not definition.spouts:
-        mend = _blame_includes(definition) or " Convert the Flux file that defines them."
-        raise source.error(f"it defines no spouts, so it holds no graph.{mend}")
+        fix = _missing_includes_hint(definition) or " Convert the Flux file that defines them."
+        raise source.error(f"it defines no spouts, so it holds no graph.{fix}")
     for reason in definition.absent:
         request.warn(f"what an include may add is missing: {reason}")
     if both := definition.spouts.keys() & definition.bolts.keys():
@@ -48,14 +47,14 @@ def read_flux(source: InputFile, request: Request) -> Graph:
         request.warn(f"left out {listing(unused)}: Flux builds no bolt that has no stream into it.")
     components = definition.spouts | {n: k for n, k in definition.bolts.items() if n in readers}
     name = definition.name and one_line(definition.name.text())
-    graph = Graph(name or Path(source.name).stem)
+    graph = PipelineGraph(name or Path(source.name).stem)
     graph.vertices = {n: _vertex(keys, definition.config) for n, keys in components.items()}
     subscriptions = {key: kind for key, kind in subscriptions.items() if key[0] in components}
     graph.edges = _edges(subscriptions, graph, request)
     fed = {edge.reader for edge in graph.edges}
     for idle in readers - fed:
         graph.vertices[idle].keys["share"] = 0
-        graph.vertices[idle].remark = "no data reaches it, only Storm's own streams"
+        graph.vertices[idle].comment = "no data reaches it, only Storm's own streams"
     _warn_of_uneven_splits(subscriptions, definition.config, request)
     if any("resources" in vertex.keys for vertex in graph.vertices.values()):
         request.warn("operators need memory, so nodes must list it: 'resources: {memory: 4 GiB}'.")
@@ -64,13 +63,13 @@ def read_flux(source: InputFile, request: Request) -> Graph:
     return graph
 
 
-def _blame_includes(definition: Definition) -> str:
+def _missing_includes_hint(definition: FluxDefinition) -> str:
     return "".join(f" That may be because {reason}" for reason in definition.absent)
 
 
-def _subscriptions(definition: Definition) -> Subscriptions:
+def _subscriptions(definition: FluxDefinition) -> Subscriptions:
     subscriptions = {}
-    known, absent = definition.spouts | definition.bolts, _blame_includes(definition)
+    known, absent = definition.spouts | definition.bolts, _missing_includes_hint(definition)
     for entry in definition.streams:
         stream = entry.record(("name", "from", "to", "grouping"), ["from", "to", "grouping"])
         grouping = stream["grouping"].record(("type", "streamId", "args", "customClass"), ["type"])
@@ -89,16 +88,16 @@ def _subscriptions(definition: Definition) -> Subscriptions:
 
 def _vertex(keys: Keys, topology_config: Keys) -> Vertex:
     config = topology_config | settings(keys)
-    # An executor with no task is never started, so the number of tasks is a ceiling.
-    ceilings = [
+    # An executor with no task is never started, so the number of tasks limits the replicas.
+    limits = [
         _stated(keys, "numTasks") or config.get("topology.tasks"),
         config.get("topology.max.task.parallelism"),
     ]
-    counts = [filled(count).whole(1, MAX_REPLICAS) for count in ceilings if count]
+    counts = [filled(count).whole(1, MAX_REPLICAS) for count in limits if count]
     hint = filled(keys["parallelism"]).whole(1, MAX_REPLICAS) if "parallelism" in keys else 1
     vertex = Vertex({"replicas": min([hint, *counts])})
     if vertex.keys["replicas"] < hint:
-        vertex.remark = f"its parallelism is {hint}, but it has fewer tasks"
+        vertex.comment = f"its parallelism is {hint}, but it has fewer tasks"
     on_heap = _stated(keys, "onHeapMemoryLoad")
     off_heap = on_heap and _stated(keys, "offHeapMemoryLoad")  # Flux ignores it on its own.
     memory = [
@@ -115,7 +114,7 @@ def _stated(keys: Keys, key: str) -> Field | None:
     return keys[key] if key in keys and keys[key].text().strip() != "-1" else None
 
 
-def _edges(subscriptions: Subscriptions, graph: Graph, request: Request) -> list[Edge]:
+def _edges(subscriptions: Subscriptions, graph: PipelineGraph, request: Request) -> list[Edge]:
     streams: dict[str, set[str]] = {}
     for sender, stream_id, _ in subscriptions:
         streams.setdefault(sender, set()).add(stream_id)
@@ -123,7 +122,7 @@ def _edges(subscriptions: Subscriptions, graph: Graph, request: Request) -> list
     for (sender, stream_id, reader), kind in subscriptions.items():
         edge = Edge(sender, reader, _GROUPINGS[kind])
         if stream_id != "default":
-            edge.remark = f"stream {stream_id}"
+            edge.comment = f"stream {stream_id}"
         if len(streams[sender]) > 1:
             why = "a sender's output is taken to split evenly between its named streams"
             edge.fraction = Assumed(significant(1 / len(streams[sender])), str(edge), why)

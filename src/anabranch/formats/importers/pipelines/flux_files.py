@@ -29,7 +29,7 @@ _COMPONENT_KEYS = (
 
 
 @dataclass
-class Definition:
+class FluxDefinition:
     name: Field | None = None
     config: Keys = field(default_factory=dict)
     spouts: dict[str, Keys] = field(default_factory=dict)
@@ -39,7 +39,7 @@ class Definition:
     """For each include that could not be found, why and what to do."""
 
 
-def read_definition(source: InputFile, request: Request) -> Definition:
+def read_definition(source: InputFile, request: Request) -> FluxDefinition:
     properties = _read_properties(request.properties) if request.properties else {}
     top = _open(source, properties, request)
     if "topologySource" in top:
@@ -47,7 +47,7 @@ def read_definition(source: InputFile, request: Request) -> Definition:
             "Java code builds this topology, so the file holds no graph. Describe its spouts, "
             "bolts and streams in Flux, or write a pipeline file."
         )
-    definition = Definition()
+    definition = FluxDefinition()
     _merge(definition, top, request, override=True)
     for entry in top["includes"].items() if "includes" in top else []:
         include = entry.record(("file", "resource", "override"), required=["file"])
@@ -68,7 +68,7 @@ def read_definition(source: InputFile, request: Request) -> Definition:
 
 
 def filled(value: Field) -> Field:
-    """A placeholder may stay open in a class's arguments, but not in what shapes the graph."""
+    """Refuse an unfilled `${placeholder}`. Called only for values that the graph depends on."""
     if names := _PLACEHOLDER.findall(value.text()):
         raise value.error(_how_to_fill(names))
     return value
@@ -110,12 +110,12 @@ def _value(placeholder: re.Match[str], properties: dict[str, str], env: bool) ->
 
 
 def _how_to_fill(names: list[str]) -> str:
-    mends = {
+    fixes = {
         "set it and add --env" if name.startswith("ENV-") else "define it in --properties FILE"
         for name in names
     }
     shown = listing(dict.fromkeys(f"${{{name}}}" for name in names))
-    return f"nothing fills {shown}; {', or '.join(sorted(mends))}."
+    return f"nothing fills {shown}; {', or '.join(sorted(fixes))}."
 
 
 def _read_properties(path: PathLike) -> dict[str, str]:
@@ -147,7 +147,7 @@ def _why_absent(name: str, in_jar: bool, folder: Path) -> str:
     return f"the include {name} is neither in the working folder nor beside the Flux file."
 
 
-def _merge(definition: Definition, top: Keys, request: Request, override: bool) -> None:
+def _merge(definition: FluxDefinition, top: Keys, request: Request, override: bool) -> None:
     def merged(old: dict[str, Keys], kind: str) -> dict[str, Keys]:
         new = _components(top[kind].items() if kind in top else [], request)
         return old | {name: keys for name, keys in new.items() if override or name not in old}

@@ -1,9 +1,10 @@
-"""Another engine's graph of operators, and how it becomes a pipeline file."""
+"""The operators and streams that an importer found, and the pipeline file made from them."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from anabranch.formats.importers.draft import Assumed, Remarked
+from anabranch.formats.importers.draft import Assumed, Commented
 from anabranch.formats.importers.request import InputFile, Request
 from anabranch.formats.parsing.fields import clean_name
 from anabranch.model.errors import InputError, suggest
@@ -18,7 +19,7 @@ class Edge:
     reader: str
     grouping: Grouping | Assumed
     fraction: float | Assumed = 1
-    remark: str = ""
+    comment: str = ""
 
     def __str__(self) -> str:
         return f"{self.sender} -> {self.reader}"
@@ -28,21 +29,21 @@ class Edge:
 class Vertex:
     keys: dict[str, Any]
     """The pipeline file's keys, apart from `inputs`."""
-    remark: str = ""
+    comment: str = ""
 
 
 @dataclass
-class Graph:
+class PipelineGraph:
     name: str
     vertices: dict[str, Vertex] = field(default_factory=dict)
     edges: list[Edge] = field(default_factory=list)
 
 
-def pipeline_draft(graph: Graph, source: InputFile, request: Request) -> dict[str, Any]:
+def pipeline_draft(graph: PipelineGraph, source: InputFile, request: Request) -> dict[str, Any]:
     if len(graph.vertices) > MAX_OPERATORS:
         count = len(graph.vertices)
         raise source.error(f"it has {count} operators, and the limit is {MAX_OPERATORS}.")
-    order, cycles = _walk(graph)
+    cycles = _find_cycles(graph)
     for edge, cycle in cycles.items():
         shown = " -> ".join(cycle)
         if not request.break_cycles:
@@ -57,7 +58,7 @@ def pipeline_draft(graph: Graph, source: InputFile, request: Request) -> dict[st
     feeding = [name for name in sources if graph.vertices[name].keys.get("share") != 0]
     senders = {edge.sender for edge in edges}
     operators = {}
-    for name in order:
+    for name in _senders_first(graph, edges):
         vertex = graph.vertices[name]
         inputs = [_input(edge) for edge in edges if edge.reader == name]
         keys: dict[str, Any] = ({"inputs": inputs} if inputs else {}) | vertex.keys
@@ -65,16 +66,18 @@ def pipeline_draft(graph: Graph, source: InputFile, request: Request) -> dict[st
             keys.setdefault("selectivity", Assumed(1, name, _UNMEASURED))
         elif name in feeding and len(feeding) > 1:
             keys.setdefault("share", Assumed(1, name, "the file does not give the sources' rates"))
-        operators[name] = Remarked(keys, vertex.remark)
+        operators[name] = Commented(keys, vertex.comment)
     return {"name": graph.name, "operators": operators}
 
 
-def _input(edge: Edge) -> Remarked:
+def _input(edge: Edge) -> Commented:
     keys: dict[str, Any] = {"from": edge.sender, "grouping": edge.grouping}
-    return Remarked(keys if edge.fraction == 1 else keys | {"fraction": edge.fraction}, edge.remark)
+    return Commented(
+        keys if edge.fraction == 1 else keys | {"fraction": edge.fraction}, edge.comment
+    )
 
 
-def _pin(graph: Graph, request: Request) -> None:
+def _pin(graph: PipelineGraph, request: Request) -> None:
     for name, node in request.pin.items():
         if clean_name(name) not in graph.vertices:
             raise InputError(f"--pin: {name!r} is not an operator. {suggest(name, graph.vertices)}")
@@ -86,10 +89,19 @@ def _pin(graph: Graph, request: Request) -> None:
         )
 
 
-def _walk(graph: Graph) -> tuple[list[str], dict[Edge, list[str]]]:
-    """The operators with senders first, and each edge that leads back, with its cycle.
+def _senders_first(graph: PipelineGraph, edges: list[Edge]) -> Iterator[str]:
+    """A topological order. Unlike `graphlib`'s, it keeps the file's order wherever it can."""
+    waiting = {name: {e.sender for e in edges if e.reader == name} for name in graph.vertices}
+    while waiting:
+        ready = next(name for name, senders in waiting.items() if not senders & waiting.keys())
+        del waiting[ready]
+        yield ready
 
-    Walking from the sources makes the edge that is blamed the one that runs against the flow.
+
+def _find_cycles(graph: PipelineGraph) -> dict[Edge, list[str]]:
+    """Each edge that closes a cycle, with the operators on that cycle.
+
+    The search starts at the sources, so that the edge found is the one that leads upstream.
     """
     leaving: dict[str, list[Edge]] = {name: [] for name in graph.vertices}
     for edge in graph.edges:
@@ -109,14 +121,4 @@ def _walk(graph: Graph) -> tuple[list[str], dict[Edge, list[str]]]:
     for name in sorted(graph.vertices, key=readers.__contains__):
         if name not in seen:
             visit([name])
-    waiting: dict[str, set[str]] = {name: set() for name in graph.vertices}
-    for edge in graph.edges:
-        if edge not in cycles:
-            waiting[edge.reader].add(edge.sender)
-    order: list[str] = []
-    while waiting:
-        order.append(
-            next(name for name, senders in waiting.items() if not senders & waiting.keys())
-        )
-        del waiting[order[-1]]
-    return order, cycles
+    return cycles

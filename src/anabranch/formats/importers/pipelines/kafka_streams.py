@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from anabranch.formats.importers.draft import Assumed, significant, unique_names
-from anabranch.formats.importers.pipelines.graph import Edge, Graph, Vertex
+from anabranch.formats.importers.pipelines.graph import Edge, PipelineGraph, Vertex
 from anabranch.formats.importers.request import InputFile, Request
 from anabranch.model.errors import InputError, counted, listing
 
@@ -31,7 +31,7 @@ class _SubTopology:
     stores: list[str] = field(default_factory=list)
 
 
-def read_kafka_streams(source: InputFile, request: Request) -> Graph:
+def read_kafka_streams(source: InputFile, request: Request) -> PipelineGraph:
     parts = _sub_topologies(source)
     written = [topic for part in parts for topic in part.writes]
     for part in parts:
@@ -45,10 +45,10 @@ def read_kafka_streams(source: InputFile, request: Request) -> Graph:
     topics = list(dict.fromkeys(topic for part in parts for topic in part.reads + part.writes))
     unique = unique_names([part.name for part in parts] + topics)[len(parts) :]
     names = dict(zip(topics, unique, strict=True))
-    graph = Graph(Path(source.name).stem)
+    graph = PipelineGraph(Path(source.name).stem)
     for topic in topics:
         keys: dict[str, object] = {"pin": request.broker} if request.broker else {}
-        # A topic passes on what it is given.
+        # A topic passes on all that it receives, so its selectivity is known.
         is_inner = topic in written and any(topic in part.reads for part in parts)
         graph.vertices[names[topic]] = Vertex(
             keys | ({"selectivity": 1} if is_inner else {}), "topic"
@@ -70,10 +70,10 @@ def read_kafka_streams(source: InputFile, request: Request) -> Graph:
     return graph
 
 
-def _add(part: _SubTopology, names: dict[str, str], graph: Graph) -> None:
+def _add(part: _SubTopology, names: dict[str, str], graph: PipelineGraph) -> None:
     why = "the description gives neither partitions nor instances"
-    remark = "every instance keeps a copy of this global store" if part.is_global else ""
-    graph.vertices[part.name] = Vertex({"replicas": Assumed(1, part.name, why)}, remark)
+    comment = "every instance keeps a copy of this global store" if part.is_global else ""
+    graph.vertices[part.name] = Vertex({"replicas": Assumed(1, part.name, why)}, comment)
     for topic in dict.fromkeys(part.reads):
         graph.edges.append(Edge(names[topic], part.name, "broadcast" if part.is_global else "key"))
     writes = dict.fromkeys(part.writes)
@@ -131,6 +131,6 @@ def _read_node(part: _SubTopology, kind: str, line: str, place: str) -> None:
 
 
 def _resembling(pattern: str, topics: list[str]) -> list[str]:
-    """Compares only the pattern's literal start, since running a user's pattern may never end."""
+    """The topics that share the pattern's literal prefix. Running the pattern might never end."""
     start = re.split(r"[^\w-]", pattern.removeprefix("^"), maxsplit=1)[0]
     return [topic for topic in dict.fromkeys(topics) if topic.startswith(start)]

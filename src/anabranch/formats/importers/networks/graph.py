@@ -1,10 +1,10 @@
-"""Nodes and links from another tool, and how they become a network file."""
+"""The nodes and links that an importer found, and the network file made from them."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from anabranch.formats.importers.draft import Assumed, Remarked, rate_text, significant
+from anabranch.formats.importers.draft import Assumed, Commented, rate_text, significant
 from anabranch.formats.importers.request import Request
 from anabranch.model.errors import InputError, counted, listing, suggest
 
@@ -17,18 +17,18 @@ Pair = tuple[str, str]
 class Link:
     bps: float
     latency_seconds: float | None = None
-    doubt: str = ""
+    caveat: str = ""
     """Why the bandwidth is an assumption, if it is one."""
-    remark: str = ""
+    comment: str = ""
 
 
 @dataclass
-class Mesh:
+class NetworkGraph:
     nodes: dict[str, dict[str, Any]] = field(default_factory=dict)
-    """Whichever of the network file's keys are known."""
+    """For each node, those keys of the network file that the input states."""
     links: dict[Pair, Link] = field(default_factory=dict)
     """By sender and receiver."""
-    unmeasured_ways_back: set[Pair] = field(default_factory=set)
+    mirrored: set[Pair] = field(default_factory=set)
     """The links that are assumed to be as fast in the other direction."""
 
 
@@ -39,27 +39,27 @@ def check_renames(names: Iterable[str], request: Request) -> None:
             raise InputError(f"--rename: {name!r} is not a node. {suggest(name, known)}")
 
 
-def network_draft(mesh: Mesh, request: Request) -> dict[str, Any]:
+def network_draft(network: NetworkGraph, request: Request) -> dict[str, Any]:
     why = "nothing says how many replicas a node holds; set that with --slots"
     nodes = {
         name: {"slots": request.slots or Assumed(_ASSUMED_SLOTS, "every node", why)} | keys
-        for name, keys in mesh.nodes.items()
+        for name, keys in network.nodes.items()
     }
     links, written = [], set()
-    for (sender, receiver), link in mesh.links.items():
+    for (sender, receiver), link in network.links.items():
         if (receiver, sender) in written:
             continue
-        is_mirrored = (sender, receiver) in mesh.unmeasured_ways_back
+        is_mirrored = (sender, receiver) in network.mirrored
         keys: dict[str, Any] = {"from": sender, "to": receiver}
         owner = f"{sender} -> {receiver}"
-        if mesh.links.get((receiver, sender)) == link:
+        if network.links.get((receiver, sender)) == link:
             written.add((sender, receiver))
             keys, owner = {"between": [sender, receiver]}, f"{sender} - {receiver}"
         links.append(_entry(keys, link, owner))
         if is_mirrored:
             back = Link(link.bps, link.latency_seconds, "only the other direction was measured")
             links.append(_entry({"from": receiver, "to": sender}, back, f"{receiver} -> {sender}"))
-    if len(parts := _parts(mesh)) > 1:
+    if len(parts := _components(network)) > 1:
         apart = "; ".join(listing(part) for part in parts[1:9]) + ("; ..." if parts[9:] else "")
         request.warn(
             f"the network falls into {len(parts)} disconnected parts. No link joins the largest, "
@@ -68,18 +68,18 @@ def network_draft(mesh: Mesh, request: Request) -> dict[str, Any]:
     return {"nodes": nodes, "links": links}
 
 
-def _entry(keys: dict[str, Any], link: Link, owner: str) -> Remarked:
+def _entry(keys: dict[str, Any], link: Link, owner: str) -> Commented:
     rate = rate_text(link.bps)
-    keys["bandwidth"] = Assumed(rate, owner, link.doubt) if link.doubt else rate
+    keys["bandwidth"] = Assumed(rate, owner, link.caveat) if link.caveat else rate
     if link.latency_seconds:
         keys["latency"] = f"{significant(link.latency_seconds * 1000, 6)} ms"
-    return Remarked(keys, link.remark)
+    return Commented(keys, link.comment)
 
 
-def _parts(mesh: Mesh) -> list[list[str]]:
+def _components(network: NetworkGraph) -> list[list[str]]:
     """The groups of nodes that links join in either direction, the largest first."""
-    part_of = {name: [name] for name in mesh.nodes}
-    for ends in mesh.links:
+    part_of = {name: [name] for name in network.nodes}
+    for ends in network.links:
         smaller, larger = sorted((part_of[end] for end in ends), key=len)
         if smaller is not larger:
             larger += smaller

@@ -1,4 +1,4 @@
-"""Which format a file is in, and which reader and options go with it."""
+"""Detects each file's format from its content, and calls the importer for that format."""
 
 import re
 from collections.abc import Callable
@@ -6,22 +6,22 @@ from contextlib import suppress
 from typing import Any
 
 from anabranch.formats.importers.networks.bandwidth_table import read_table
+from anabranch.formats.importers.networks.graph import network_draft
 from anabranch.formats.importers.networks.graphml import read_graphml
 from anabranch.formats.importers.networks.iperf import read_iperf
 from anabranch.formats.importers.networks.measurements import LinkSample, merge
-from anabranch.formats.importers.networks.mesh import network_draft
 from anabranch.formats.importers.networks.table_layout import find_layout
 from anabranch.formats.importers.pipelines import kafka_streams
 from anabranch.formats.importers.pipelines.flink import read_flink
 from anabranch.formats.importers.pipelines.flux import read_flux
-from anabranch.formats.importers.pipelines.graph import Graph, pipeline_draft
+from anabranch.formats.importers.pipelines.graph import PipelineGraph, pipeline_draft
 from anabranch.formats.importers.request import InputFile, Request
 from anabranch.model.errors import InputError, listing
 
 FLUX, FLINK, KAFKA = "Storm Flux", "Flink", "Kafka Streams"
 IPERF, TABLE, GRAPHML = "iperf3", "a bandwidth table", "GraphML"
 
-_PIPELINES: dict[str, Callable[[InputFile, Request], Graph]] = {
+_PIPELINES: dict[str, Callable[[InputFile, Request], PipelineGraph]] = {
     FLUX: read_flux,
     FLINK: read_flink,
     KAFKA: kafka_streams.read_kafka_streams,
@@ -30,8 +30,8 @@ _MEASUREMENTS: dict[str, Callable[[InputFile, Request], list[LinkSample]]] = {
     IPERF: read_iperf,
     TABLE: read_table,
 }
-# In order: a Flux file may quote JSON, and anything may be quoted in a comment.
-_SIGNS = {
+# The first match wins, since a file may quote another format, as Flux quotes JSON.
+_SIGNATURES = {
     GRAPHML: re.compile(r"\A\s*(?=<)(?s:.*?)<(\w+:)?graphml\b"),
     FLUX: re.compile(
         r"""(?m)^[ \t]*["']?(spouts|bolts|topologySource|includes)["']?[ \t]*:"""
@@ -41,7 +41,8 @@ _SIGNS = {
     IPERF: re.compile(r'"connected"\s*:\s*\[|"test_start"\s*:|"event"\s*:\s*"(start|error)"'),
     KAFKA: kafka_streams.HEADING,
 }
-_NEAR_MISSES = {
+# Files that users may give by mistake, and what to tell them.
+_WRONG_FILES = {
     r'(?m)^[ \t]*"?operators"?\s*:|"operators"\s*:': "it is a pipeline file already.",
     r'(?m)^nodes\s*:|"nodes"\s*:\s*\{': "it is a network file already.",
     r"(?m)^== .* (Plan|Tree) ==": "this EXPLAIN has no JSON. Use EXPLAIN JSON_EXECUTION_PLAN.",
@@ -52,6 +53,7 @@ _NEAR_MISSES = {
     r"(?m)^(config|components|streams)\s*:": "it defines no spouts, so it holds no graph.",
     r"(?m)\A(\s*[#!].*\n)*\s*[\w.-]+ *=": "this looks like properties. Give it with --properties.",
 }
+# For each field of `Request`: its flag, and the formats that it applies to.
 _OPTIONS = {
     "pin": ("--pin", {*_PIPELINES}),
     "break_cycles": ("--break-cycles", {*_PIPELINES}),
@@ -74,13 +76,13 @@ def read_sources(sources: list[InputFile], request: Request) -> tuple[list[str],
     measurements = []
     for source in sources:
         if all(source is not other for other, _ in known):
-            # Among many runs of iperf3, one that was killed leaves an empty file or a message.
+            # A killed iperf3 leaves an empty file or a message, which counts as a failed run.
             if IPERF not in formats or not re.match(r"\s*(\Z|iperf3: |\{)", source.text):
                 raise source.error(_why_unknown(source))
-            said = repr(source.text.strip()[:80]) if source.text.strip() else "nothing"
-            measurements.append(LinkSample(source.name, None, failure=f"the run wrote {said}"))
-    for option, (flag, takers) in _OPTIONS.items():
-        if getattr(request, option) and takers.isdisjoint(formats):
+            output = repr(source.text.strip()[:80]) if source.text.strip() else "nothing"
+            measurements.append(LinkSample(source.name, None, failure=f"the run wrote {output}"))
+    for option, (flag, applies_to) in _OPTIONS.items():
+        if getattr(request, option) and applies_to.isdisjoint(formats):
             request.warn(f"{flag} does not apply to {listing(formats)}, and is ignored.")
     if _MEASUREMENTS.keys() >= set(formats):
         for source, kind in known:
@@ -98,8 +100,8 @@ def read_sources(sources: list[InputFile], request: Request) -> tuple[list[str],
 
 
 def _format_of(source: InputFile) -> str | None:
-    for kind, sign in _SIGNS.items():
-        if sign.search(source.text):
+    for kind, pattern in _SIGNATURES.items():
+        if pattern.search(source.text):
             return kind
     if re.search(r'(?m)^[ \t]*"?(operators|nodes)"?\s*:|\A\s*[{<]', source.text):
         return None
@@ -112,8 +114,8 @@ def _format_of(source: InputFile) -> str | None:
 def _why_unknown(source: InputFile) -> str:
     if not source.text.strip():
         return "the file is empty."
-    for sign, reason in _NEAR_MISSES.items():
-        if re.search(sign, source.text[:100_000]):
+    for pattern, reason in _WRONG_FILES.items():
+        if re.search(pattern, source.text[:100_000]):
             return reason
     return (
         f"this is none of {FLUX}, a Flink plan or job, a {KAFKA} description, iperf3's JSON, "
