@@ -83,7 +83,7 @@ def one_line(text: str) -> str:
 
 
 def unique_names(wanted: list[str]) -> list[str]:
-    """Names that are valid keys. The second `Map` is `Map 2`, unless another already has that name."""
+    """Valid keys. The second `Map` becomes `Map 2`, unless another already has that name."""
     wanted = [clean_name(one_line(name)[:_MAX_NAME_LENGTH]) or "unnamed" for name in wanted]
     taken, uses, names = set(wanted), dict.fromkeys(wanted, 0), []
     for stem in wanted:
