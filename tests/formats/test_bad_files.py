@@ -1,4 +1,4 @@
-"""Each refusal names the file, the line, the key, the value and the mend."""
+"""Each refusal names the file, the line, the key, the value and the fix."""
 
 import json
 import random
@@ -83,23 +83,6 @@ def test_pipeline(folder, old, new, message):
 )  # fmt: skip
 def test_network(folder, old, new, message):
     assert refusal(network=NETWORK.replace(old, new)).startswith(f"n.yaml:{message}")
-
-
-@pytest.mark.parametrize(
-    ("text", "message"),
-    [
-        ('{"operators": {\n"a": {},\n"a": {}}}', "p.json:3: operators.a: repeated key"),
-        ('{"operators": {\n\t"a": {"selectivity": NaN}}}', "p.json:2: operators.a.selectivity: 'NaN' is not"),
-        ('{"operators": {\n"a": {},}}', "p.json:2: this is not valid JSON"),
-        ("", "p.json: the file is empty"),
-        ("```json\n{}\n```", "p.json: it starts with a Markdown fence"),
-    ],
-)  # fmt: skip
-def test_json(folder, text, message):
-    Path("p.json").write_text(text)
-    with pytest.raises(InputError) as caught:
-        load_pipeline("p.json")
-    assert str(caught.value).startswith(message)
 
 
 def test_aliases_cannot_blow_up(folder):

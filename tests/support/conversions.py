@@ -10,7 +10,7 @@ from anabranch.formats.parsing.document import parse_document
 
 
 def converted(*contents, **options):
-    """The files' names tell nothing, and the YAML must say what the data says."""
+    """Convert files whose names hide their format, and check that the YAML matches the data."""
     paths = [Path(f"in{index or ''}") for index in range(len(contents))]
     for path, content in zip(paths, contents, strict=True):
         text = json.dumps(content, indent=1) if isinstance(content, dict) else content

@@ -5,7 +5,7 @@ from random import Random
 import pytest
 
 from anabranch import InputError
-from anabranch.formats.trace_file import load_traces
+from anabranch.formats.trace_file import load_trace, load_traces
 
 pytestmark = pytest.mark.usefixtures("folder")
 ONE, TWO = {"in": 1.0}, {"north": 0.25, "south": 0.75}
@@ -81,3 +81,45 @@ def test_a_compressed_log_keeps_its_rates():
 def test_columns_that_fit_no_source_are_refused(text, message):
     with pytest.raises(InputError, match=message):
         totals(text, TWO)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "time,rate\n0,100\n30,2.5\n60,0\n",
+        "5,100;\r\n35,2.5;\r\n65,0;\r\n",
+        "Load\n\nZeit;Rate\n0;100\n30;2,5\n60;0\n",
+        "time_ms,rate\n0,100\n30000,2.5\n60000,0\n",
+        "Time (min),Records per minute\n0,6000\n0.5,150\n1,0\n",
+        "time,records/h\n0:59:30,360000\n1:00:00,9000\n1:00:30,0\n",
+        "Date;Time;Rate\n31.03.26;23:59:30;100\n01.04.26;00:00:00;2,5\n01.04.26;00:00:30;0\n",
+        "rate,time\n100,0\n2.5,30\n0,60\n",
+        "timestamp,value\n2026-01-01 00:00:00,100\n2026-01-01 00:00:30,2.5\n2026-01-01T00:01:00Z,0\n",
+    ],
+)
+def test_a_trace_holds_each_rate_until_the_next_row(folder, text):
+    Path("t.csv").write_text(text)
+    trace = load_trace("t.csv")
+    assert [trace.records_by(time) for time in (0, 10, 40, 60, 99)] == [0, 1000, 3025, 3075, 3075]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("0,1\n5,-2\n", "t.csv:2: '-2' is negative"),
+        ("0,1\n0,2\n", "t.csv:2: the time '0' is not after"),
+        ("0,1\n", "at least two"),
+        ("time,rate\n0,\n5,1\n9,0\n", "t.csv:2: the row has 1 value"),
+        ("timestamp,rate\n46095.41,1\n46095.43,0\n", "t.csv:2: '46095.41' is ambiguous"),
+        ("14:03,1\n14:04,0\n", "t.csv:1: '14:03' is ambiguous as a time"),
+        ("26/03/14,1\n26/03/15,0\n", "t.csv:1: '26/03/14' is ambiguous"),
+        ("14/03/2026,1\n03/15/2026,0\n", "t.csv:2: '03/15/2026' is not a date with the day first"),
+        ("2026-03-14 10:00 CET,1\n2026-03-14 11:00 CET,0\n", "has a time zone's name"),
+        ("time,rate\n0,1\n,2\n", "t.csv:3: the row has no time"),
+        ("03/04/2026,1\n04/04/2026,2\n", "t.csv:1: '03/04/2026' is ambiguous"),
+    ],
+)
+def test_a_bad_trace_is_refused(folder, text, message):
+    Path("t.csv").write_text(text)
+    with pytest.raises(InputError, match=message):
+        load_trace("t.csv")

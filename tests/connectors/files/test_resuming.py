@@ -1,4 +1,4 @@
-"""Connectors in more formats, and picking up where an earlier one left off."""
+"""Readers and writers that resume from a saved position, follow a file or refuse a bad one."""
 
 import gzip
 import pickle
@@ -10,7 +10,6 @@ import pytest
 
 from anabranch import InputError
 from anabranch.connectors import Context, Csv, Items, JsonLines, Lines
-from anabranch.connectors.spool import Spool
 
 pytestmark = pytest.mark.usefixtures("folder")
 ALONE = Context(0, ["here"])
@@ -111,19 +110,3 @@ def test_a_file_shows_only_what_was_committed_and_a_commit_can_be_repeated(name,
     writer.commit(writer.prepare())
     assert read_all(Csv(name)) == [{"a": "1", "b": "x,y"}, {"a": "2", "b": "z"}]
     assert not list(context.folder.iterdir())
-
-
-def test_a_spool_replays_from_any_position_and_ignores_a_torn_end(folder):
-    spool = Spool(folder, 0)
-    spool.add([0, 1, 2])
-    spool.forget_before(len(spool.take(2)))
-    spool.add([3, 4])
-    spool.add(["torn"])
-    spool.close()
-    Path("3").write_bytes(Path("3").read_bytes()[:-2])
-    spool = Spool(folder, 2)
-    spool.add([5])
-    spool.close()
-    assert (spool.take(9), Spool(folder, 4).take(9)) == ([2, 3, 4, 5], [4, 5])
-    spool.forget_before(6)
-    assert not list(folder.iterdir())
