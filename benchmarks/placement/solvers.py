@@ -15,7 +15,7 @@ from anabranch.model.placement.loads import evaluate
 from anabranch.model.placement.rates import rates_of
 from anabranch.planning.baselines import cp
 from anabranch.planning.encoding.encoder import PlacementLimits
-from anabranch.planning.optimal import pose
+from anabranch.planning.optimal import build_encoder
 
 
 @dataclass(frozen=True)
@@ -32,12 +32,10 @@ def ours(case, time_limit):
 
 def cp_sat(case, time_limit):
     """The product's own `cp` strategy."""
-    question = pose(case.pipeline, case.network)
-    program = cp.Program(question.problem(question.counts, PlacementLimits()))
+    encoder = build_encoder(case.pipeline, case.network)
+    program = cp.CpProgram(encoder.problem(encoder.ranges, PlacementLimits()))
     outcome = program.solve(time_limit)
-    placement = (
-        None if outcome.units is None else question.placement(question.counts, outcome.units)
-    )
+    placement = None if outcome.units is None else encoder.placement(encoder.ranges, outcome.units)
     return Result(outcome.solver_seconds, _mst(case, placement), outcome.is_proved)
 
 

@@ -6,8 +6,8 @@ from support.reference import Reference
 
 from anabranch import NoPlacementError, load_network, load_pipeline, plan
 from anabranch.model.placement.loads import evaluate
-from anabranch.planning.bound import plain_bound
-from anabranch.planning.optimal import pose
+from anabranch.planning.bound import static_bound
+from anabranch.planning.optimal import build_encoder
 
 BLOCKS = [range(start, start + 100) for start in range(0, 1200, 100)]
 
@@ -28,7 +28,9 @@ def test_the_plan_is_the_best_of_all_placements(seeds):
         assert reference.is_legal(found.placement), seed
         assert reference.mst(found.placement) == pytest.approx(best), seed
         assert found.mst_bps / 1e6 == pytest.approx(best), seed
-        assert plain_bound(pose(found.pipeline, found.network)) >= found.mst_bps * (1 - 1e-12), seed
+        assert static_bound(build_encoder(found.pipeline, found.network)) >= found.mst_bps * (
+            1 - 1e-12
+        ), seed
         solvable += 1
     assert solvable > 40
 

@@ -12,7 +12,7 @@ from anabranch.model.placement.loads import evaluate
 from anabranch.model.placement.measures import path_latency
 from anabranch.planning.encoding.encoder import PlacementLimits
 from anabranch.planning.encoding.groups import groups_of
-from anabranch.planning.optimal import pose
+from anabranch.planning.optimal import build_encoder
 from anabranch.planning.rate_search import RateSearch
 
 
@@ -33,10 +33,10 @@ def core_with_leaves(rng):
 
 
 def sustained(problem, units):
-    climb = RateSearch(
+    search = RateSearch(
         replace(problem, least=units, most=units, twins=problem.twins[:0]), float("inf")
     )
-    return climb.best if climb.ask(0) else 0
+    return search.best if search.solve(0) else 0
 
 
 @pytest.mark.parametrize("block", range(4))
@@ -51,17 +51,17 @@ def test_the_kernel_scores_a_placement_as_the_evaluator_does(block):
     for seed in range(100 * block, 100 * block + 100):
         rng = random.Random(seed)
         network = load_network(core_with_leaves(rng))
-        question = pose(pipeline, network, with_latency=True)
+        encoder = build_encoder(pipeline, network, with_latency=True)
         slots = [node.name for node in network.nodes for _ in range(node.slots)]
         for _ in range(6):
             homes = rng.sample(slots, 6)
             placement = {"a": Counter(homes[:2]), "b": Counter(homes[2:5]), "c": Counter(homes[5:])}
-            units = question.units(groups_of(pipeline, question.counts), placement)
+            units = encoder.units(groups_of(pipeline, encoder.ranges), placement)
             mst, latency = (
                 evaluate(pipeline, network, placement).mst_bps,
                 path_latency(pipeline, network, placement),
             )
-            problem = question.problem(question.counts, PlacementLimits(max_latency=latency))
+            problem = encoder.problem(encoder.ranges, PlacementLimits(max_latency=latency))
             assert sustained(problem, units) == pytest.approx(mst), seed
             if latency:
                 assert not sustained(replace(problem, max_latency=latency - 1e-4), units), seed

@@ -1,4 +1,4 @@
-"""The errors that reach users, each saying whose fault it is."""
+"""The errors that reach users, and helpers for wording their messages."""
 
 import warnings
 from collections.abc import Callable, Iterable, Mapping
@@ -37,7 +37,7 @@ class Origin:
 
 
 def dotted(path: KeyPath) -> str:
-    """`operators.split.inputs[0]`."""
+    """A key path as text, such as `operators.split.inputs[0]`."""
     key = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in path)
     return key.removeprefix(".")
 
@@ -50,7 +50,7 @@ def expect_loaded(given: object, kind: type) -> None:
 
 
 def warn_again(text: str) -> None:
-    """For an event, which `warnings.warn` would tell of only the first time."""
+    """Warn every time. `warnings.warn` shows a repeated text only once."""
     warnings.warn_explicit(text, UserWarning, "anabranch", 0)
 
 
@@ -76,10 +76,10 @@ def listing(names: Iterable[str], most: int = 8) -> str:
 
 
 def counted(number: float, noun: str) -> str:
-    """`1 slot`, `2 slots`."""
+    """A number with its noun, such as `1 slot` or `2 slots`."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def spread(nodes: Mapping[str, int]) -> str:
-    """`edge-1 x2, cloud`."""
+    """Counts by name as text, such as `edge-1 x2, cloud`."""
     return ", ".join(node if count == 1 else f"{node} x{count}" for node, count in nodes.items())

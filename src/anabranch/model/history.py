@@ -14,11 +14,11 @@ class Moment:
 
     time: float
     replicas: Mapping[str, int]
-    """Those that work, which leaves out those that are still starting."""
+    """Working replicas by operator. Those that are still starting are left out."""
     backlog: int
     """Records that have been offered to a source or emitted, and wait to be processed."""
     load: Mapping[str, float]
-    """For each operator, the replicas that the offered input needs; in a run, that were busy."""
+    """By operator: the replicas that the offered input needs, or in a run those that were busy."""
     offered: float
     """Records per second, to all sources."""
     throughput: float
@@ -37,13 +37,13 @@ class Note:
 
 
 class NoteTaker:
-    """A cause that comes and goes is noted again only after it has been gone for a while."""
+    """Turns causes into notes. A cause is noted again only after it has been gone for a while."""
 
     def __init__(self) -> None:
         self._seen_at: dict[tuple[str, str], float] = {}
 
     def new_among(self, causes: Iterable[tuple[str, str]], now: float) -> list[Note]:
-        """Each cause comes with its operator first."""
+        """Notes for those of the `(operator, cause)` pairs that were not seen recently."""
         recent = {one: at for one, at in self._seen_at.items() if now - at <= _REPEAT_SECONDS}
         present = dict.fromkeys(causes, now)
         self._seen_at = recent | present

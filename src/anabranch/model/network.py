@@ -38,7 +38,7 @@ class Network:
     latencies: Mapping[tuple[int, int], float] = field(default_factory=dict, repr=False)
     """Seconds, for the links that state one."""
     default_bps: float = 0.0
-    """The direct link of every pair that has no route; 0 for none."""
+    """The bandwidth of a direct link between any two nodes that have no route; 0 for no link."""
 
     @cached_property
     def index(self) -> dict[str, int]:
@@ -46,7 +46,7 @@ class Network:
 
     @cached_property
     def routes(self) -> Routes:
-        """The ways over listed links; `route` adds the default ones."""
+        """Routes over the listed links only. `route` falls back on the default link."""
         names = [node.name for node in self.nodes]
         return Routes(names, [node.transit for node in self.nodes], self.bandwidths)
 

@@ -54,8 +54,8 @@ class Pipeline:
         for name, operator in self.operators.items():
             for index, stream in enumerate(operator.inputs):
                 if stream.sender not in self.operators:
-                    mend = suggest(stream.sender, self.operators.keys() - {name})
-                    problem = f"{stream.sender!r} is not an operator. {mend}"
+                    advice = suggest(stream.sender, self.operators.keys() - {name})
+                    problem = f"{stream.sender!r} is not an operator. {advice}"
                     raise self.error(name, "inputs", index, problem=problem)
         if not any(source.share for source in self.sources) and (sources := self.sources):
             raise self.error(

@@ -1,4 +1,4 @@
-"""Which way traffic goes: fewest hops, then the widest, then by the names along the way."""
+"""The route between two nodes: the fewest hops, then the widest, then the first by node names."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -25,7 +25,7 @@ class Routes:
         self._size = len(names)
         self._transit = sum(1 << node for node, passes in enumerate(transit) if passes)
         self._bandwidths = bandwidths
-        self._rings: dict[int, list[int]] = {}
+        self._layers: dict[int, list[int]] = {}
         # Only the latest receiver's choices are kept: all of them would be a million entries.
         self._receiver = -1
         self._choices: dict[int, list[tuple[float, int]]] = {}
@@ -36,17 +36,17 @@ class Routes:
     ) -> tuple[int, ...] | None:
         """The route over listed links. Asking for one receiver after another is fastest.
 
-        As part of a longer route whose other links are narrower, all that is `wide_enough` ties.
+        Widths from `wide_enough` up count as equal: pass it if a narrower link extends the route.
         """
         if self._bandwidths[sender * self._size + receiver]:
             return sender, receiver
-        rings = self._rings_around(receiver)
-        hops = next((hops for hops, ring in enumerate(rings) if ring >> sender & 1), None)
+        layers = self._layers_around(receiver)
+        hops = next((hops for hops, layer in enumerate(layers) if layer >> sender & 1), None)
         if hops is None:
             return None
         if receiver != self._receiver:
             self._receiver, self._choices, self._widths = receiver, {}, {receiver: math.inf}
-        self._explore(sender, hops, rings)
+        self._explore(sender, hops, layers)
         width, route = min(self._widths[sender], wide_enough), [sender]
         while route[-1] != receiver:
             route.append(next(node for wide, node in self._choices[route[-1]] if wide >= width))
@@ -54,20 +54,21 @@ class Routes:
 
     def senders_to(self, receiver: int) -> int:
         """The set of nodes that have a route to `receiver`, itself included."""
-        return sum(self._rings_around(receiver))
+        return sum(self._layers_around(receiver))
 
-    def _explore(self, sender: int, hops: int, rings: list[int]) -> None:
-        """Work out the widest way on from each node that a shortest route may visit."""
+    def _explore(self, sender: int, hops: int, layers: list[int]) -> None:
+        """Find the widest route to the receiver from each node that a shortest route may visit."""
         usable = self._transit | 1 << self._receiver
         pending: list[tuple[int, list[int]]] = []
-        front = {sender} - self._widths.keys()
-        while front:
+        frontier = {sender} - self._widths.keys()
+        while frontier:
             hops -= 1
-            ring = [
-                (node, list(members(self._outgoing[node] & rings[hops] & usable))) for node in front
+            layer = [
+                (node, list(members(self._outgoing[node] & layers[hops] & usable)))
+                for node in frontier
             ]
-            pending += ring
-            front = {step for _, steps in ring for step in steps if step not in self._widths}
+            pending += layer
+            frontier = {step for _, steps in layer for step in steps if step not in self._widths}
         for node, steps in reversed(pending):
             row = node * self._size
             self._choices[node] = [
@@ -76,21 +77,21 @@ class Routes:
             ]
             self._widths[node] = max(self._choices[node])[0]
 
-    def _rings_around(self, receiver: int) -> list[int]:
+    def _layers_around(self, receiver: int) -> list[int]:
         """The sets of nodes that are 0, 1, 2... hops from `receiver`."""
-        if receiver not in self._rings:
-            rings = [1 << receiver]
-            seen = passable = rings[0]
+        if receiver not in self._layers:
+            layers = [1 << receiver]
+            seen = passable = layers[0]
             while passable:
-                ring = 0
+                layer = 0
                 for node in members(passable):
-                    ring |= self._incoming[node]
-                ring &= ~seen
-                rings.append(ring)
-                seen |= ring
-                passable = ring & self._transit
-            self._rings[receiver] = rings
-        return self._rings[receiver]
+                    layer |= self._incoming[node]
+                layer &= ~seen
+                layers.append(layer)
+                seen |= layer
+                passable = layer & self._transit
+            self._layers[receiver] = layers
+        return self._layers[receiver]
 
     @cached_property
     def _outgoing(self) -> list[int]:

@@ -31,14 +31,14 @@ class Trace:
         return self._totals[row] + self.rates[row] * (time - self.times[row])
 
     def time_of(self, records: float) -> float:
-        """When so many have been offered, which may be never."""
+        """The time by which `records` have been offered; infinity if the trace has fewer."""
         row = bisect_left(self._totals, records, 1) - 1
         if row == len(self.times) - 1:
             return math.inf
         return self.times[row] + (records - self._totals[row]) / self.rates[row]
 
     def mean(self, start: float, end: float) -> float:
-        """The rate between two times. Before the trace, it is the first."""
+        """The mean rate between two times, or the first rate if both lie before the trace."""
         if end <= 0:
             return self.rates[0]
         start = max(start, 0.0)

@@ -1,6 +1,6 @@
 """Rates, sizes and durations as people write them.
 
-Parsers raise `ValueError` with the value and the mend; the caller adds the place.
+Parsers raise `ValueError` with the value and how to correct it. The caller adds the file and line.
 """
 
 import math
@@ -150,8 +150,8 @@ def format_duration(seconds: float) -> str:
 def _with_unit(text: str, *examples: str) -> tuple[float, str]:
     number, unit = split_quantity(text)
     if not unit:
-        mends = " or ".join(f"'{text.strip()} {example}'" for example in examples)
-        raise ValueError(f"{text!r} has no unit. Add one, as in {mends}.")
+        corrected = " or ".join(f"'{text.strip()} {example}'" for example in examples)
+        raise ValueError(f"{text!r} has no unit. Add one, as in {corrected}.")
     return number, unit
 
 

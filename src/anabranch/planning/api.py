@@ -12,12 +12,7 @@ from functools import partial
 
 from anabranch.formats.parsing.arguments import argument, rate_of, seconds_of
 from anabranch.formats.placement_file import PlacementSource, load_complete, load_running
-from anabranch.model.errors import (
-    AnabranchError,
-    InputError,
-    NoPlacementError,
-    expect_loaded,
-)
+from anabranch.model.errors import AnabranchError, InputError, NoPlacementError, expect_loaded
 from anabranch.model.network import Network
 from anabranch.model.pipeline import MAX_REPLICAS, Pipeline
 from anabranch.model.placement.explanation import Explanation
@@ -27,9 +22,9 @@ from anabranch.model.placement.plan import Comparison, Plan
 from anabranch.model.placement.rules import allowances, broken_rule
 from anabranch.planning import whatif
 from anabranch.planning.baselines import cp, heuristics
-from anabranch.planning.baselines.greedy import seat_all
+from anabranch.planning.baselines.greedy import place_all
 from anabranch.planning.encoding.encoder import PlacementLimits
-from anabranch.planning.optimal import Interrupted, Optimal, pose
+from anabranch.planning.optimal import Interrupted, OptimalPlanner, build_encoder
 from anabranch.planning.rate_search import TOLERANCE
 
 _BASELINES = {
@@ -40,8 +35,8 @@ _BASELINES = {
 }
 STRATEGIES = ("optimal", "cp", *_BASELINES)
 
-# How long to look for the best placement when it only serves as a yardstick for another.
-_YARDSTICK_SECONDS = 1.0
+# How long the optimal search runs when it only supplies the upper bound of another plan.
+_BOUND_SECONDS = 1.0
 
 
 def plan(
@@ -69,31 +64,34 @@ def plan(
     seconds, rate_bps = seconds_of("time_limit", time_limit), rate_of(rate)
     if max_moves is not None and current is None:
         raise InputError("a limit on moves needs the current placement to count them from.")
-    limits = PlacementLimits(
-        None if max_latency is None else seconds_of("max_latency", max_latency),
-        None if current is None else load_running(current, pipeline.operators),
-        None
-        if max_moves is None
-        else argument("max_moves", max_moves).whole(0, 1000 * MAX_REPLICAS),
-    )
+    limits = _latency_limit(max_latency)
+    if current is not None:
+        limits = replace(limits, current=load_running(current, pipeline.operators))
+    if max_moves is not None:
+        most = argument("max_moves", max_moves).whole(0, 1000 * MAX_REPLICAS)
+        limits = replace(limits, max_moves=most)
 
-    def answered(result: Plan) -> Plan:
+    def with_rate_and_moves(result: Plan) -> Plan:
         moves = None if limits.current is None else moves_between(limits.current, result.placement)
         return replace(result, rate_bps=rate_bps, moves=moves)
 
     if strategy == "optimal":
         try:
-            return answered(Optimal(pipeline, network, limits, seconds).plan(rate_bps))
+            return with_rate_and_moves(
+                OptimalPlanner(pipeline, network, limits, seconds).plan(rate_bps)
+            )
         except Interrupted as interrupted:
-            raise Interrupted(answered(interrupted.plan)) from None
+            raise Interrupted(with_rate_and_moves(interrupted.plan)) from None
     if max_latency is not None or max_moves is not None:
         raise InputError(
             f"only 'optimal' can keep a limit on latency or moves; {strategy!r} cannot."
         )
     result = _by_other_strategy(pipeline, network, strategy, seconds)
-    return answered(
-        result if strategy == "cp" else _beside(result, _yardstick(pipeline, network, seconds))
-    )
+    if strategy != "cp":
+        result = _with_bound(
+            result, _plan_for_bound(pipeline, network, min(seconds, _BOUND_SECONDS))
+        )
+    return with_rate_and_moves(result)
 
 
 def compare(
@@ -111,19 +109,14 @@ def compare(
         field.choice(STRATEGIES) for field in argument("strategies", list(strategies)).items()
     ]
     best = plan(pipeline, network, time_limit=time_limit)
-    plans = Comparison()
+    seconds, plans = seconds_of("time_limit", time_limit), Comparison()
     for strategy in chosen:
+        if strategy == "optimal":
+            plans[strategy] = best
+            continue
         try:
-            plans[strategy] = (
-                best
-                if strategy == "optimal"
-                else _beside(
-                    _by_other_strategy(
-                        pipeline, network, strategy, seconds_of("time_limit", time_limit)
-                    ),
-                    best,
-                )
-            )
+            result = _by_other_strategy(pipeline, network, strategy, seconds)
+            plans[strategy] = _with_bound(result, best)
         except AnabranchError as error:
             warnings.warn(f"{strategy} is left out: {error}", stacklevel=2)
     return plans
@@ -135,7 +128,7 @@ def check(
     plan: PlacementSource,
     *,
     rate: float | str | None = None,
-    time_limit: float | str = _YARDSTICK_SECONDS,
+    time_limit: float | str = _BOUND_SECONDS,
 ) -> Plan:
     """Score a placement that you have: a `Plan`, a mapping or a file.
 
@@ -145,11 +138,11 @@ def check(
     _expect_model(pipeline, network)
     rate_bps, seconds = rate_of(rate), seconds_of("time_limit", time_limit)
     result = replace(given(pipeline, network, plan), rate_bps=rate_bps)
-    return _beside(result, _yardstick(pipeline, network, seconds, at_most=math.inf))
+    return _with_bound(result, _plan_for_bound(pipeline, network, seconds))
 
 
 def given(pipeline: Pipeline, network: Network, source: PlacementSource) -> Plan:
-    """Like `check`, with no search for a bound."""
+    """Score a placement as `check` does, but without searching for an upper bound."""
     allowed = allowances(pipeline, network)
     placement = load_complete(source, allowed, network.index)
     began = time.perf_counter()
@@ -171,25 +164,29 @@ def explain(
     """
     _expect_model(pipeline, network)
     seconds = seconds_of("time_limit", time_limit)
-    limits = PlacementLimits(
-        None if max_latency is None else seconds_of("max_latency", max_latency)
-    )
-    base = Optimal(pipeline, network, limits, seconds / 2).plan(with_ties_broken=False)
+    limits = _latency_limit(max_latency)
+    base = OptimalPlanner(pipeline, network, limits, seconds / 2).plan(with_ties_broken=False)
     return whatif.explain(base, limits, seconds - base.solve_seconds)
 
 
+def _latency_limit(limit: float | str | None) -> PlacementLimits:
+    return PlacementLimits(None if limit is None else seconds_of("max_latency", limit))
+
+
 def _by_other_strategy(pipeline: Pipeline, network: Network, strategy: str, seconds: float) -> Plan:
-    # Imports are not part of the time that a strategy takes.
+    # Import the solver before the clock starts, so that `solve_seconds` leaves the import out.
     if strategy == "cp":
         cp.require_solver()
     elif strategy == "graph-partitioning":
         import pymetis  # noqa: F401
     began = time.perf_counter()
     if strategy != "cp":
-        seat = partial(_BASELINES[strategy], network=network)
-        placement = seat_all(pipeline, network, seat, began + seconds, seconds)
+        heuristic = partial(_BASELINES[strategy], network=network)
+        placement = place_all(pipeline, network, heuristic, began + seconds, seconds)
         return _scored(pipeline, network, placement, strategy, began)
-    placement, upper, is_proved = cp.solve(pose(pipeline, network), began + seconds, seconds)
+    placement, upper, is_proved = cp.solve(
+        build_encoder(pipeline, network), began + seconds, seconds
+    )
     result = _scored(pipeline, network, placement, strategy, began)
     return replace(result, upper_bound_bps=upper, optimal=is_proved)
 
@@ -202,20 +199,19 @@ def _scored(
     return Plan(placement, math.inf, False, strategy, seconds, pipeline, network, evaluation)
 
 
-def _yardstick(
-    pipeline: Pipeline, network: Network, seconds: float, at_most: float = _YARDSTICK_SECONDS
-) -> Plan | None:
+def _plan_for_bound(pipeline: Pipeline, network: Network, seconds: float) -> Plan | None:
     try:
-        search = Optimal(pipeline, network, PlacementLimits(), min(seconds, at_most))
-        return search.plan(with_ties_broken=False)
-    except Interrupted:
+        return OptimalPlanner(pipeline, network, PlacementLimits(), seconds).plan(
+            with_ties_broken=False
+        )
+    except Interrupted:  # It carries this search's plan, which the caller did not ask for.
         raise KeyboardInterrupt from None
     except NoPlacementError:
         return None
 
 
-def _beside(result: Plan, best: Plan | None) -> Plan:
-    """Give a plan the bound that the optimal search found, unless it is `cp`'s with its own."""
+def _with_bound(result: Plan, best: Plan | None) -> Plan:
+    """Give `result` the upper bound of the optimal search. A `cp` plan keeps its own bound."""
     if best is None or result.strategy == "cp":
         return result
     is_best = best.optimal and result.mst_bps >= best.mst_bps * (1 - TOLERANCE)

@@ -8,7 +8,7 @@ from typing import Literal
 from anabranch.model.placement.loads import Placement
 from anabranch.model.placement.measures import moves_between, nodes_used, path_latency
 from anabranch.planning.encoding.encoder import Encoder, PlacementLimits
-from anabranch.planning.sizing import SizedPlacement, Sizing
+from anabranch.planning.replica_search import ReplicaSearch, SizedPlacement
 
 Limit = Literal["max_nodes", "max_moves", "max_latency"]
 
@@ -16,18 +16,18 @@ _EFFORT_OF_A_GUESS = 40
 
 
 class LimitSearch:
-    """Its findings stay valid when a time limit or Ctrl-C ends `run` early."""
+    """Lowers one limit. `found` and `value` stay valid if a deadline or Ctrl-C ends `run`."""
 
     def __init__(
-        self, question: Encoder, limits: PlacementLimits, limit: Limit, start: SizedPlacement
+        self, encoder: Encoder, limits: PlacementLimits, limit: Limit, start: SizedPlacement
     ) -> None:
         self.found = start
         self.is_proved = False
-        self._question, self._limits, self._limit = question, limits, limit
+        self._encoder, self._limits, self._limit = encoder, limits, limit
         measures: dict[Limit, Callable[[Placement], float]] = {
             "max_nodes": nodes_used,
             "max_moves": lambda placement: len(moves_between(limits.current or {}, placement)),
-            "max_latency": lambda p: path_latency(question.pipeline, question.network, p),
+            "max_latency": lambda p: path_latency(encoder.pipeline, encoder.network, p),
         }
         self._measure = measures[limit]
         self.value = self._measure(start.placement)
@@ -38,22 +38,21 @@ class LimitSearch:
         return self._within(self.value)
 
     def run(self, target: float, deadline: float, effort: float = math.inf) -> None:
-        """Halve the range with little effort, then go step by step with `effort` for each."""
+        """Bisect with cheap guesses, then lower the limit one step at a time, with `effort`."""
         floor = 1.0 if self._limit == "max_nodes" else 0.0
         guess_above = floor
         while self.value > floor:
             step = self.value * 1e-6 if self._limit == "max_latency" else 1
             is_guess = self.value - guess_above > max(2 * step, self.value / 50)
             value = (guess_above + self.value - step) / 2 if is_guess else self.value - step
-            sizing = Sizing(self._question, self._within(value), deadline)
-            like = None if self._limit == "max_moves" else self.found.placement
-            if found := sizing.reach(
-                target, min(effort, _EFFORT_OF_A_GUESS) if is_guess else effort, like
-            ):
+            search = ReplicaSearch(self._encoder, self._within(value), deadline)
+            hint = None if self._limit == "max_moves" else self.found.placement
+            allowed = min(effort, _EFFORT_OF_A_GUESS) if is_guess else effort
+            if found := search.reach(target, allowed, hint):
                 self.found, self.value = found, self._measure(found.placement)
             elif is_guess:
                 guess_above = value
-            elif sizing.is_proved:
+            elif search.is_proved:
                 break
             else:
                 return

@@ -1,4 +1,4 @@
-"""The `optimal` strategy."""
+"""The `optimal` strategy: runs the searches within a time limit, and builds the `Plan`."""
 
 import contextlib
 import math
@@ -13,17 +13,18 @@ from anabranch.model.placement.loads import evaluate
 from anabranch.model.placement.plan import Plan
 from anabranch.model.placement.rules import allowances
 from anabranch.model.units import format_duration, format_rate
-from anabranch.planning.bound import plain_bound
+from anabranch.planning.bound import static_bound
 from anabranch.planning.encoding.encoder import Encoder, PlacementLimits
+from anabranch.planning.infeasibility import why_infeasible
 from anabranch.planning.limit_search import LimitSearch
-from anabranch.planning.rate_search import TOLERANCE, OutOfTimeError
-from anabranch.planning.reasons import why_none
+from anabranch.planning.rate_search import TOLERANCE, DeadlineError
+from anabranch.planning.replica_search import ReplicaSearch, SizedPlacement
 from anabranch.planning.shortage import check_room
-from anabranch.planning.sizing import SizedPlacement, Sizing
 from anabranch.planning.tie_breaking import break_ties
 
 _EFFORT_ON_RATES = 400
-_LONGEST_TRAIL = 200_000_000
+# The kernel reserves an entry of its trail for each replica in each region.
+_MAX_TRAIL_LENGTH = 200_000_000
 
 
 class Interrupted(KeyboardInterrupt):
@@ -33,24 +34,24 @@ class Interrupted(KeyboardInterrupt):
         self.plan = plan
 
 
-def pose(pipeline: Pipeline, network: Network, with_latency: bool = False) -> Encoder:
-    """Raises `InputError` if the files disagree, and `NoPlacementError` if room is short."""
+def build_encoder(pipeline: Pipeline, network: Network, with_latency: bool = False) -> Encoder:
+    """Raises `InputError` if the files disagree, and `NoPlacementError` if replicas cannot fit."""
     allowed = allowances(pipeline, network)
     check_room(pipeline, network, allowed)
-    question = Encoder(pipeline, network, allowed, with_latency)
-    replicas, places = (
-        sum(most for _, most in question.counts.values()),
-        question.layout.regions // 2,
-    )
-    if replicas * places > _LONGEST_TRAIL:
+    encoder = Encoder(pipeline, network, allowed, with_latency)
+    replicas = sum(most for _, most in encoder.ranges.values())
+    places = encoder.layout.regions // 2
+    if replicas * places > _MAX_TRAIL_LENGTH:
         raise InputError(
             f"up to {replicas:,} replicas on {places:,} nodes and sites are over the limit of "
-            f"{_LONGEST_TRAIL:,} for their product. Narrow the ranges, or plan a part at a time."
+            f"{_MAX_TRAIL_LENGTH:,} for their product. Narrow the ranges, or plan a part at a time."
         )
-    return question
+    return encoder
 
 
 class NotInTimeError(NoPlacementError):
+    """The time limit passed before any placement was found or shown to be impossible."""
+
     @classmethod
     def after(cls, time_limit: float) -> Self:
         return cls(
@@ -59,7 +60,7 @@ class NotInTimeError(NoPlacementError):
         )
 
 
-class Optimal:
+class OptimalPlanner:
     """One search: for the highest MST, or with a `rate` for the fewest nodes that sustain it."""
 
     def __init__(
@@ -68,17 +69,17 @@ class Optimal:
         self._began = time.perf_counter()
         self._time_limit = time_limit
         self._limits = limits
-        self._question = pose(pipeline, network, limits.max_latency is not None)
-        self._sizing = Sizing(self._question, limits, self._at(1))
-        self._descent: LimitSearch | None = None
+        self._encoder = build_encoder(pipeline, network, limits.max_latency is not None)
+        self._search = ReplicaSearch(self._encoder, limits, self._deadline_at(1))
+        self._node_search: LimitSearch | None = None
         self._best_mst: float | None = None
         self._was_cut_short = False
 
     def plan(self, rate: float | None = None, with_ties_broken: bool = True) -> Plan:
         try:
-            with contextlib.suppress(OutOfTimeError):
+            with contextlib.suppress(DeadlineError):
                 if rate is None:
-                    self._sizing.maximise()
+                    self._search.maximise()
                 else:
                     self._use_fewest_nodes(rate)
         except KeyboardInterrupt:
@@ -87,50 +88,57 @@ class Optimal:
             raise
         seconds = self._seconds()
         if not (found := self._found()):
-            if self._sizing.is_proved:
-                raise NoPlacementError(why_none(self._question, self._limits, self._at(1)))
+            if self._search.is_proved:
+                reason = why_infeasible(self._encoder, self._limits, self._deadline_at(1))
+                raise NoPlacementError(reason)
             raise NotInTimeError.after(self._time_limit)
         try:
             if with_ties_broken:
-                found = break_ties(self._question, self._limits, found)
+                found = break_ties(self._encoder, self._limits, found)
         except KeyboardInterrupt:
             raise Interrupted(self._plan(found, seconds)) from None
         return self._plan(found, seconds)
 
     def _use_fewest_nodes(self, rate: float) -> None:
-        """Only the number of nodes is proved; the rates before and after get a fixed effort."""
+        """Find a placement that sustains `rate`, take nodes away, then maximise on that many.
+
+        Only the number of nodes needs a proof, so the two searches for an MST get a fixed effort.
+        """
         target = rate * (1 - TOLERANCE)
-        best = self._maximise(None, self._at(1 / 4), _EFFORT_ON_RATES)
+        best = self._maximise(None, self._deadline_at(1 / 4), _EFFORT_ON_RATES)
         if not best.is_proved and not (best.found and best.found.mst >= target):
-            self._sizing = Sizing(self._question, self._limits, self._at(1))
-            with contextlib.suppress(OutOfTimeError):
-                self._sizing.reach(target, like=best.found.placement if best.found else None)
-            if self._sizing.found:
-                best = self._sizing
+            self._search = ReplicaSearch(self._encoder, self._limits, self._deadline_at(1))
+            with contextlib.suppress(DeadlineError):
+                self._search.reach(target, hint=best.found.placement if best.found else None)
+            if self._search.found:
+                best = self._search
             else:
-                best.upper = min(best.upper, target if self._sizing.is_proved else math.inf)
-                self._sizing = best
+                best.upper = min(best.upper, target if self._search.is_proved else math.inf)
+                self._search = best
         if not best.found:
             return
         if best.found.mst < target:
-            raise self._too_fast(rate, self._plan(best.found, 0))
+            raise self._unsustainable(rate, self._plan(best.found, 0))
         self._best_mst = best.found.mst
-        self._descent = descent = LimitSearch(self._question, self._limits, "max_nodes", best.found)
-        with contextlib.suppress(OutOfTimeError):
-            descent.run(target, self._at(0.9))
-        self._limits = descent.limits
-        if descent.found is not best.found:
-            self._maximise(descent.found, self._at(1), _EFFORT_ON_RATES)
+        fewest = LimitSearch(self._encoder, self._limits, "max_nodes", best.found)
+        self._node_search = fewest
+        with contextlib.suppress(DeadlineError):
+            fewest.run(target, self._deadline_at(0.9))
+        self._limits = fewest.limits
+        if fewest.found is not best.found:
+            self._maximise(fewest.found, self._deadline_at(1), _EFFORT_ON_RATES)
 
-    def _maximise(self, start: SizedPlacement | None, deadline: float, effort: float) -> Sizing:
-        self._sizing = Sizing(self._question, self._limits, deadline, start)
+    def _maximise(
+        self, start: SizedPlacement | None, deadline: float, effort: float
+    ) -> ReplicaSearch:
+        self._search = ReplicaSearch(self._encoder, self._limits, deadline, start)
         try:
-            self._sizing.maximise(effort)
-        except OutOfTimeError:
+            self._search.maximise(effort)
+        except DeadlineError:
             self._was_cut_short = True
-        return self._sizing
+        return self._search
 
-    def _too_fast(self, rate: float, best: Plan) -> NoPlacementError:
+    def _unsustainable(self, rate: float, best: Plan) -> NoPlacementError:
         assert best.bottleneck
         limited = f"{format_rate(best.mst_bps)}, limited by {best.bottleneck.describe()}"
         if best.upper_bound_bps < rate:
@@ -145,33 +153,32 @@ class Optimal:
         )
 
     def _found(self) -> SizedPlacement | None:
-        if self._descent and self._limits.max_nodes is None:
-            return self._descent.found
-        return self._sizing.found
+        # `max_nodes` is set once the search for the fewest nodes has ended.
+        if self._node_search and self._limits.max_nodes is None:
+            return self._node_search.found
+        return self._search.found
 
     def _plan(self, found: SizedPlacement, seconds: float) -> Plan:
-        pipeline, network = self._question.pipeline, self._question.network
+        pipeline, network = self._encoder.pipeline, self._encoder.network
         evaluation = evaluate(pipeline, network, found.placement)
-        is_best = self._sizing.is_proved and (
-            not self._descent or self._limits.max_nodes is not None
-        )
-        upper = 0.0 if is_best else min(self._sizing.upper, plain_bound(self._question))
-        plan = Plan(
+        fewest = self._node_search
+        is_best = self._search.is_proved and (not fewest or self._limits.max_nodes is not None)
+        upper = 0.0 if is_best else min(self._search.upper, static_bound(self._encoder))
+        best_mst = None if self._best_mst is None else max(self._best_mst, evaluation.mst_bps)
+        return Plan(
             found.placement,
             max(upper, evaluation.mst_bps),
-            self._descent.is_proved and not self._was_cut_short if self._descent else is_best,
+            fewest.is_proved and not self._was_cut_short if fewest else is_best,
             "optimal",
             seconds,
             pipeline,
             network,
             evaluation,
+            best_mst_bps=best_mst,
             limited=replace(self._limits, current=None) != PlacementLimits(),
         )
-        if self._best_mst is None:
-            return plan
-        return replace(plan, best_mst_bps=max(self._best_mst, plan.mst_bps))
 
-    def _at(self, share_of_the_time: float) -> float:
+    def _deadline_at(self, share_of_the_time: float) -> float:
         return self._began + share_of_the_time * self._time_limit
 
     def _seconds(self) -> float:

@@ -1,4 +1,4 @@
-"""Plain reasons, in numbers, why no placement can exist."""
+"""Checks before the search: too few slots or resources, or pins that cannot all be kept."""
 
 from collections import defaultdict, deque
 from collections.abc import Mapping
@@ -6,7 +6,13 @@ from collections.abc import Mapping
 from anabranch.model.errors import NoPlacementError, counted, listing
 from anabranch.model.network import Network
 from anabranch.model.pipeline import Operator, Pipeline
-from anabranch.model.placement.rules import RESOURCE_TOLERANCE, Allowance, held, overfull
+from anabranch.model.placement.rules import (
+    RESOURCE_TOLERANCE,
+    Allowance,
+    amount_on,
+    needs_of,
+    overfull,
+)
 from anabranch.model.units import Amount
 
 
@@ -47,13 +53,11 @@ def _check_exact_counts(
 def _check_resources(
     pipeline: Pipeline, network: Network, allowed: Mapping[str, Allowance]
 ) -> None:
-    totals: dict[str, Amount] = {}
-    for name, allowance in allowed.items():
-        for resource, amount in pipeline.operators[name].resources.items():
-            so_far = totals.get(resource, Amount(0)).value
-            totals[resource] = Amount(so_far + amount.value * allowance.least, amount.is_size)
-    for resource, needed in totals.items():
-        there = Amount(sum(held(n, resource) for n in network.nodes if n.slots), needed.is_size)
+    replicas = [(pipeline.operators[name], allowance.least) for name, allowance in allowed.items()]
+    for resource, needed in needs_of(replicas).items():
+        there = Amount(
+            sum(amount_on(n, resource) for n in network.nodes if n.slots), needed.is_size
+        )
         if needed.value > there.value * RESOURCE_TOLERANCE:
             raise NoPlacementError(
                 f"the replicas take {needed} of {resource!r} together, and the network has "
@@ -78,34 +82,34 @@ def _check_own_room(operator: Operator, allowance: Allowance) -> None:
 
 
 def _check_shared_room(network: Network, allowed: Mapping[str, Allowance]) -> None:
-    """Seat the replicas one by one, shifting others as needed (Hall's condition)."""
+    """Match replicas to slots by augmenting paths. If none is left, the operators on it clash."""
     free = {node.name: node.slots for node in network.nodes}
-    seated: dict[str, dict[str, int]] = {node: defaultdict(int) for node in free}
+    placed: dict[str, dict[str, int]] = {node: defaultdict(int) for node in free}
     for name, allowance in allowed.items():
         for _ in range(allowance.least):
             came_from: dict[str, str] = {}  # for each full node, the operator that wants it
             leaves: dict[str, str | None] = {name: None}  # for each operator, the node it gives up
-            queue, vacancy = deque([name]), None
-            while queue and vacancy is None:
+            queue, free_node = deque([name]), None
+            while queue and free_node is None:
                 operator = queue.popleft()
                 for node, room in (allowed[operator].exact or allowed[operator].room).items():
-                    if node in came_from or seated[node][operator] >= room:
+                    if node in came_from or placed[node][operator] >= room:
                         continue
                     came_from[node] = operator
                     if free[node]:
-                        vacancy = node
+                        free_node = node
                         break
-                    others = [o for o, count in seated[node].items() if count and o not in leaves]
+                    others = [o for o, count in placed[node].items() if count and o not in leaves]
                     leaves.update(dict.fromkeys(others, node))
                     queue.extend(others)
-            if vacancy is None:
+            if free_node is None:
                 raise _clash(network, allowed, list(leaves), list(came_from))
-            free[vacancy] -= 1
-            while vacancy is not None:
-                operator = came_from[vacancy]
-                seated[vacancy][operator] += 1
-                if (vacancy := leaves[operator]) is not None:
-                    seated[vacancy][operator] -= 1
+            free[free_node] -= 1
+            while free_node is not None:
+                operator = came_from[free_node]
+                placed[free_node][operator] += 1
+                if (free_node := leaves[operator]) is not None:
+                    placed[free_node][operator] -= 1
 
 
 def _clash(

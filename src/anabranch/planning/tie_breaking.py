@@ -5,73 +5,73 @@ little time and gives the same answer on every run.
 """
 
 import math
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from anabranch.planning.encoding.encoder import Encoder, PlacementLimits
-from anabranch.planning.encoding.groups import Counts, groups_of
+from anabranch.planning.encoding.groups import ReplicaRanges, groups_of
 from anabranch.planning.encoding.problem import FloatArray, IntArray, Lists, Problem, ints
 from anabranch.planning.kernel.search import Search
 from anabranch.planning.limit_search import LimitSearch
-from anabranch.planning.sizing import SizedPlacement
+from anabranch.planning.replica_search import SizedPlacement
 
 # Stands for an unlimited MST: no link carries it, and sums with it stay finite.
-_BOUNDLESS = 1e150
+_UNLIMITED = 1e150
 _STEPS = 60_000
 _STEPS_PER_PLACE = 8
 _CHEAP_PLACES = 3_000
 
 
-def break_ties(question: Encoder, limits: PlacementLimits, found: SizedPlacement) -> SizedPlacement:
-    target = min(found.mst * (1 - 1e-12), _BOUNDLESS)
-    places = len(question.counts) * len(question.nodes)
+def break_ties(encoder: Encoder, limits: PlacementLimits, found: SizedPlacement) -> SizedPlacement:
+    target = min(found.mst * (1 - 1e-12), _UNLIMITED)
+    places = len(encoder.ranges) * len(encoder.nodes)
     if limits.current is not None:
-        descent = LimitSearch(question, limits, "max_moves", found)
-        descent.run(target, math.inf, effort=min(40, 4000 / places))
-        limits, found = descent.limits, descent.found
-    budget = _Budget(_STEPS + _STEPS_PER_PLACE * places)
-    best = _Thrift(question, limits, found.counts, found, target, budget)
+        fewest_moves = LimitSearch(encoder, limits, "max_moves", found)
+        fewest_moves.run(target, math.inf, effort=min(40, 4000 / places))
+        limits, found = fewest_moves.limits, fewest_moves.found
+    budget = _StepBudget(_STEPS + _STEPS_PER_PLACE * places)
+    best = _TrafficSearch(encoder, limits, found.ranges, found, target, budget)
     best.lower_traffic()
-    for name, (least, _) in question.counts.items():
-        for count in range(least, best.counts[name][0]):
+    for name, (least, _) in encoder.ranges.items():
+        for count in range(least, best.ranges[name][0]):
             if budget.steps <= -_STEPS:
                 break
-            counts = {**best.counts, name: (count, count)}
-            smaller = _Thrift(question, limits, counts, best.found, target, budget)
+            ranges = {**best.ranges, name: (count, count)}
+            smaller = _TrafficSearch(encoder, limits, ranges, best.found, target, budget)
             if smaller.find(best.traffic * (1 + 1e-9), conflicts=50):
                 best = smaller
                 break
     return best.found
 
 
-class _Budget:
-    def __init__(self, steps: int) -> None:
-        self.steps = steps
+@dataclass
+class _StepBudget:
+    steps: int
 
 
-class _Thrift:
-    """Searches with the traffic between all nodes as one more resource."""
+class _TrafficSearch:
+    """Lowers the total traffic between nodes, by giving it a capacity as if it were a link."""
 
     def __init__(
         self,
-        question: Encoder,
+        encoder: Encoder,
         limits: PlacementLimits,
-        counts: Counts,
-        like: SizedPlacement,
+        ranges: ReplicaRanges,
+        hint: SizedPlacement,
         target: float,
-        budget: _Budget,
+        budget: _StepBudget,
     ) -> None:
-        self.counts, self._question, self._mst = counts, question, like.mst
+        self.ranges, self._encoder, self._mst = ranges, encoder, hint.mst
         self._target, self._budget = target, budget
-        self._given = question.problem(counts, limits, like.placement)
+        self._given = encoder.problem(ranges, limits, hint.placement)
         self._problem = _with_total_traffic(self._given)
         self._search = Search(self._problem)
-        self._units = question.units(groups_of(question.pipeline, counts), like.placement)
+        self._units = encoder.units(groups_of(encoder.pipeline, ranges), hint.placement)
 
     @property
     def found(self) -> SizedPlacement:
-        return SizedPlacement(self._question.placement(self.counts, self._units), self._mst)
+        return SizedPlacement(self._encoder.placement(self.ranges, self._units), self._mst)
 
     @property
     def traffic(self) -> float:
@@ -99,9 +99,8 @@ class _Thrift:
         # Learning from the total traffic takes time that grows with the square of the places.
         conflicts = math.ceil(conflicts * min(1, _CHEAP_PLACES / problem.most.size) ** 2)
         before = search.steps
-        is_found = search.run(
-            search.conflicts + conflicts, before + max(self._budget.steps, _STEPS)
-        )
+        last_step = before + max(self._budget.steps, _STEPS)
+        is_found = search.run(search.conflicts + conflicts, last_step)
         self._budget.steps -= search.steps - before + problem.most.size
         if is_found:
             self._units = search.units()[: len(self._units)]

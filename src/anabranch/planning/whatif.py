@@ -15,9 +15,9 @@ from anabranch.model.placement.plan import Plan
 from anabranch.model.placement.rules import allowances
 from anabranch.model.units import format_rate
 from anabranch.planning.encoding.encoder import PlacementLimits
-from anabranch.planning.optimal import NotInTimeError, Optimal, pose
-from anabranch.planning.rate_search import OutOfTimeError
-from anabranch.planning.sizing import SizedPlacement, Sizing
+from anabranch.planning.optimal import NotInTimeError, OptimalPlanner, build_encoder
+from anabranch.planning.rate_search import DeadlineError
+from anabranch.planning.replica_search import ReplicaSearch, SizedPlacement
 
 _UPGRADES_SHOWN = 5
 
@@ -46,7 +46,7 @@ def explain(base: Plan, limits: PlacementLimits, time_limit: float) -> Explanati
 
 
 def _time_for_one(deadline: float, left: int, base: Plan) -> float:
-    """Most questions need far less than an even share, so each may take several."""
+    """Most searches need far less than an even share of the time, so each may take several."""
     remaining = deadline - time.perf_counter()
     return min(remaining, max(4 * remaining / left, min(2 * base.solve_seconds, remaining / 4)))
 
@@ -71,7 +71,7 @@ def _losses(base: Plan, limits: PlacementLimits, deadline: float) -> list[NodeLo
         if (seconds := _time_for_one(deadline, len(pending) - index, base)) <= 0:
             break
         try:
-            search = Optimal(base.pipeline, _without(base, node), limits, seconds)
+            search = OptimalPlanner(base.pipeline, _without(base, node), limits, seconds)
             plan = search.plan(with_ties_broken=False)
             losses.append(NodeLoss(node, plan.mst_bps, plan.optimal))
         except NoPlacementError as error:
@@ -80,7 +80,7 @@ def _losses(base: Plan, limits: PlacementLimits, deadline: float) -> list[NodeLo
 
 
 def _without(base: Plan, name: str) -> Network:
-    """The node keeps its name, so that a pin to it is a shortage and not a typo.
+    """The network with the node emptied. It stays listed, or a pin to it would be an input error.
 
     An `on_each` operator goes on with one replica fewer, unless this was its last node.
     """
@@ -91,7 +91,7 @@ def _without(base: Plan, name: str) -> Network:
     for other in range(size):
         bandwidths[lost * size + other] = bandwidths[other * size + lost] = 0
     gone = Node(name, slots=0, labels=network.nodes[lost].labels - elsewhere)
-    return replace(_with_node(network, lost, gone), bandwidths=bandwidths)
+    return replace(_with_node(network, gone), bandwidths=bandwidths)
 
 
 def _upgrades(base: Plan, limits: PlacementLimits, deadline: float) -> tuple[list[Upgrade], int]:
@@ -103,14 +103,14 @@ def _upgrades(base: Plan, limits: PlacementLimits, deadline: float) -> tuple[lis
         if (seconds := _time_for_one(deadline, max(1, total - index), base)) <= 0:
             return upgrades, max(1, total - index)
         with contextlib.suppress(NoPlacementError):
-            question = pose(*change.apply(), limits.max_latency is not None)
-            # Only the rate of this placement matters: it is the floor, and where the search starts.
+            encoder = build_encoder(*change.apply(), limits.max_latency is not None)
+            # The search starts from the base plan, and reports only what beats its rate.
             floor = SizedPlacement(base.placement, base.mst_bps * (1 + 1e-6))
-            sizing = Sizing(question, limits, time.perf_counter() + seconds, floor)
-            with contextlib.suppress(OutOfTimeError):
-                sizing.maximise()
-            if sizing.found and sizing.found is not floor:
-                gained = (sizing.found.mst, sizing.is_proved)
+            search = ReplicaSearch(encoder, limits, time.perf_counter() + seconds, floor)
+            with contextlib.suppress(DeadlineError):
+                search.maximise()
+            if search.found and search.found is not floor:
+                gained = (search.found.mst, search.is_proved)
                 upgrades.append(Upgrade(change.kind, change.names, change.description, *gained))
     return upgrades, 0
 
@@ -127,7 +127,7 @@ def _count_changes(base: Plan) -> int:
 
 
 def _changes(base: Plan) -> Iterator[_Change]:
-    """The likeliest first, in case time runs out: what is nearly full, and what lies around it."""
+    """Every upgrade. Those at nearly full resources come first, in case time runs out."""
     network, size = base.network, len(base.network.nodes)
     fullness: dict[tuple[str, ...], float] = {}
     for load in reversed(base.evaluation.loads):
@@ -144,9 +144,8 @@ def _changes(base: Plan) -> Iterator[_Change]:
                 done.update(directions)
                 names = network.nodes[sender].name, network.nodes[receiver].name
                 link = f"the link {names[0]} {'<->' if both else '->'} {names[1]}"
-                yield _Change(
-                    "link", names, _doubled(link, bandwidth), partial(_widen, base, directions)
-                )
+                apply = partial(_widen, base, directions)
+                yield _Change("link", names, _doubled(link, bandwidth), apply)
 
     full = [load.names for load in base.evaluation.loads[:20] if load.kind == "link"]
     likeliest = [
@@ -161,32 +160,31 @@ def _changes(base: Plan) -> Iterator[_Change]:
 def _other_changes(base: Plan) -> Iterator[_Change]:
     pipeline, network = base.pipeline, base.network
 
-    def on_node(index: int, changed: Node) -> Callable[[], Model]:
-        return lambda: (pipeline, _with_node(network, index, changed))
+    def on_node(kind: UpgradeKind, description: str, node: Node) -> _Change:
+        return _Change(
+            kind, (node.name,), description, lambda: (pipeline, _with_node(network, node))
+        )
 
     if 0 < network.default_bps < math.inf:
         wider = replace(network, default_bps=2 * network.default_bps)
         description = _doubled("default_bandwidth", network.default_bps)
         yield _Change("default_bandwidth", (), description, lambda: (pipeline, wider))
-    for index, node in enumerate(network.nodes):
+    for node in network.nodes:
         if node.uplink_bps < math.inf:
             description = _doubled(f"the uplink of {node.name}", node.uplink_bps)
-            changed = replace(node, uplink_bps=2 * node.uplink_bps)
-            yield _Change("uplink", (node.name,), description, on_node(index, changed))
+            yield on_node("uplink", description, replace(node, uplink_bps=2 * node.uplink_bps))
         if node.downlink_bps < math.inf:
             description = _doubled(f"the downlink of {node.name}", node.downlink_bps)
             changed = replace(node, downlink_bps=2 * node.downlink_bps)
-            yield _Change("downlink", (node.name,), description, on_node(index, changed))
+            yield on_node("downlink", description, changed)
         if node.slots:
             description = f"give {node.name} one more slot, {node.slots + 1} in all"
-            changed = replace(node, slots=node.slots + 1)
-            yield _Change("slot", (node.name,), description, on_node(index, changed))
+            yield on_node("slot", description, replace(node, slots=node.slots + 1))
     for name, allowed in allowances(pipeline, network).items():
         if not allowed.exact:
             description = f"give {name} one more replica, {allowed.most + 1} in all"
-            yield _Change(
-                "replicas", (name,), description, partial(_resize, base, name, allowed.most + 1)
-            )
+            apply = partial(_resize, base, name, allowed.most + 1)
+            yield _Change("replicas", (name,), description, apply)
 
 
 def _doubled(what: str, bps: float) -> str:
@@ -202,10 +200,10 @@ def _widen(base: Plan, directions: list[tuple[int, int]]) -> Model:
 
 def _resize(base: Plan, name: str, count: int) -> Model:
     resized = replace(base.pipeline.operators[name], replicas=(count, count))
-    return replace(
-        base.pipeline, operators={**base.pipeline.operators, name: resized}
-    ), base.network
+    operators = {**base.pipeline.operators, name: resized}
+    return replace(base.pipeline, operators=operators), base.network
 
 
-def _with_node(network: Network, index: int, node: Node) -> Network:
-    return replace(network, nodes=(*network.nodes[:index], node, *network.nodes[index + 1 :]))
+def _with_node(network: Network, node: Node) -> Network:
+    nodes = tuple(node if old.name == node.name else old for old in network.nodes)
+    return replace(network, nodes=nodes)

@@ -34,10 +34,10 @@ class Explanation(Displayed):
     """What `explain` returns."""
 
     mst_bps: float
-    """With nothing changed."""
+    """The MST with nothing changed."""
     upgrades: tuple[Upgrade, ...]
     """The few single changes that raise the MST most, the best first."""
     node_losses: tuple[NodeLoss, ...]
     """The worst first."""
     untried: int
-    """How many upgrades and losses the time limit left no room for."""
+    """How many upgrades and losses were not tried before the time limit."""

@@ -39,7 +39,7 @@ class Load:
         return input_bps / self.mst_bps if self.capacity else math.inf
 
     def exceeding_bps(self, input_bps: float) -> float:
-        """For a resource of the network: how much more it is asked to carry than it can."""
+        """By how much the traffic at `input_bps` exceeds a link, uplink or downlink."""
         return max(0.0, self.per_input * input_bps - self.capacity)
 
     def describe(self) -> str:
@@ -68,7 +68,7 @@ def replica_counts(placement: Placement) -> dict[str, int]:
 
 
 def evaluate(pipeline: Pipeline, network: Network, placement: Placement) -> Evaluation:
-    """The loads of a placement that keeps the rules, which this does not check."""
+    """The loads of a placement. It assumes that the placement keeps the rules."""
     replicas = replica_counts(placement)
     rates = rates_of(pipeline, replicas)
     on_network: dict[tuple[ResourceKind, int, int], Load] = {}

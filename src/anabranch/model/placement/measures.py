@@ -1,4 +1,4 @@
-"""What is asked of a placement besides its rate: nodes, latency, and the moves to reach it."""
+"""A placement's figures besides its rate: nodes used, latency, and the moves to reach it."""
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ from anabranch.model.placement.loads import Placement
 
 @dataclass(frozen=True)
 class Move:
-    """One replica. It is new if `source` is None, and removed if `target` is."""
+    """One replica's change of node. It is new if `source` is None, and removed if `target` is."""
 
     operator: str
     source: str | None
@@ -40,9 +40,8 @@ def path_latency(pipeline: Pipeline, network: Network, placement: Placement) -> 
         for there in placement[name]:
             for stream in operator.inputs:
                 for here in [there] if stream.grouping == "local" else placement[stream.sender]:
-                    route = here != there and network.route(
-                        network.index[here], network.index[there]
-                    )
+                    ends = network.index[here], network.index[there]
+                    route = here != there and network.route(*ends)
                     total = longest[stream.sender, here] + (network.latency(route) if route else 0)
                     longest[name, there] = max(longest[name, there], total)
     return max(longest.values(), default=0.0)

@@ -31,7 +31,7 @@ class Plan(Displayed):
     limited: bool = False
     """Whether `optimal` and the bound hold only within a limit on latency, moves or nodes."""
     moves: tuple[Move, ...] | None = None
-    """The way from the running placement, if one was given."""
+    """The moves from the running placement to this one, if a running one was given."""
 
     @property
     def mst_bps(self) -> float:

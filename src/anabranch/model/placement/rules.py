@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from anabranch.model.errors import counted, listing, spread, suggest
@@ -17,6 +17,8 @@ RESOURCE_TOLERANCE = 1 + 1e-12
 
 @dataclass(frozen=True)
 class Allowance:
+    """How many replicas one operator may have, and on which nodes."""
+
     least: int
     most: int
     room: Mapping[str, int]
@@ -41,14 +43,14 @@ def room_on(node: Node, operator: Operator) -> int:
     room = min(node.slots, operator.max_per_node or node.slots)
     for resource, needed in operator.resources.items():
         if needed.value:
-            room = min(room, int(held(node, resource) * RESOURCE_TOLERANCE / needed.value))
+            room = min(room, int(amount_on(node, resource) * RESOURCE_TOLERANCE / needed.value))
     return room
 
 
 def broken_rule(
     pipeline: Pipeline, network: Network, allowed: Mapping[str, Allowance], placement: Placement
 ) -> str | None:
-    """The first rule of the two files that a placement of the right sizes breaks."""
+    """The first rule that a placement breaks. The caller has checked its replica counts."""
     present: dict[str, list[Operator]] = defaultdict(list)
     for name, operator in pipeline.operators.items():
         counts = placement[name]
@@ -76,30 +78,33 @@ def _proportions(counts: Mapping[str, int]) -> dict[str, int]:
 
 def overfull(node: Node, replicas: Sequence[Operator]) -> str | None:
     """Why a node cannot hold these replicas together, if it cannot."""
-    if len(replicas) > node.slots:
-        return (
-            f"{node.name} has {counted(node.slots, 'slot')} for {counted(len(replicas), 'replica')}"
-        )
+    if (count := len(replicas)) > node.slots:
+        return f"{node.name} has {counted(node.slots, 'slot')} for {counted(count, 'replica')}"
     present = Counter(operator.name for operator in replicas)
-    needs: dict[str, Amount] = {}
     for operator in replicas:
         if present[operator.name] > (operator.max_per_node or node.slots):
             return (
                 f"{node.name} has {present[operator.name]} replicas of {operator.name!r}, "
                 f"whose max_per_node is {operator.max_per_node}"
             )
-        for resource, amount in operator.resources.items():
-            needs[resource] = Amount(
-                needs.get(resource, Amount(0)).value + amount.value, amount.is_size
-            )
-    for resource, needed in needs.items():
-        if needed.value > held(node, resource) * RESOURCE_TOLERANCE:
-            has = Amount(held(node, resource), needed.is_size)
+    for resource, needed in needs_of((operator, 1) for operator in replicas).items():
+        if needed.value > amount_on(node, resource) * RESOURCE_TOLERANCE:
+            has = Amount(amount_on(node, resource), needed.is_size)
             return f"{node.name} has {has} of {resource!r}, and its replicas take {needed}"
     return None
 
 
-def held(node: Node, resource: str) -> float:
+def needs_of(replicas: Iterable[tuple[Operator, int]]) -> dict[str, Amount]:
+    """The total of each resource that so many replicas of each operator take."""
+    needs: dict[str, Amount] = {}
+    for operator, count in replicas:
+        for resource, amount in operator.resources.items():
+            so_far = needs.get(resource, Amount(0)).value
+            needs[resource] = Amount(so_far + amount.value * count, amount.is_size)
+    return needs
+
+
+def amount_on(node: Node, resource: str) -> float:
     """A node has none of a resource that it does not list."""
     return node.resources[resource].value if resource in node.resources else 0.0
 
@@ -127,8 +132,8 @@ def _check_names(
     pipeline: Pipeline, operator: Operator, network: Network, labelled: Mapping[str, list[Node]]
 ) -> None:
     if operator.on_each is not None and operator.on_each not in labelled:
-        mend = suggest(operator.on_each, sorted(labelled))
-        problem = f"no node of the network has the label {operator.on_each!r}. {mend}"
+        advice = suggest(operator.on_each, sorted(labelled))
+        problem = f"no node of the network has the label {operator.on_each!r}. {advice}"
         raise pipeline.error(operator.name, "on_each", problem=problem)
     for name in operator.pin_counts:
         if name not in network.index:
@@ -136,9 +141,9 @@ def _check_names(
             raise pipeline.error(operator.name, "pin", name, problem=problem)
     for index, name in enumerate(operator.pin):
         if name not in network.index and name not in labelled:
-            mend = suggest(name, [*network.index, *sorted(labelled)])
+            advice = suggest(name, [*network.index, *sorted(labelled)])
             keys: list[str | int] = ["pin", index] if len(operator.pin) > 1 else ["pin"]
-            problem = f"unknown node or label {name!r}. {mend}"
+            problem = f"unknown node or label {name!r}. {advice}"
             raise pipeline.error(operator.name, *keys, problem=problem)
 
 

@@ -21,17 +21,17 @@ from anabranch.model.placement.loads import Placement, evaluate
 from anabranch.model.routes import members
 from anabranch.planning.encoding.encoder import Encoder, PlacementLimits
 from anabranch.planning.encoding.problem import IntArray, Problem
+from anabranch.planning.infeasibility import why_infeasible
 from anabranch.planning.optimal import NotInTimeError
-from anabranch.planning.reasons import why_none
 
 _MOST_PRODUCTS = 500_000
-# Ten times finer, and CP-SAT finds no placement at all for some routed cases.
+# Loads are scaled to integers of this size. At 1e6, CP-SAT finds no placement for some cases.
 _TYPICAL_TERM = 1e5
 _LARGEST_TERM = 10**13
 
 
 @dataclass(frozen=True)
-class Outcome:
+class CpResult:
     units: IntArray | None
     upper: float
     is_proved: bool
@@ -46,39 +46,37 @@ def require_solver() -> Any:
     return cp_model
 
 
-def solve(question: Encoder, deadline: float, time_limit: float) -> tuple[Placement, float, bool]:
+def solve(encoder: Encoder, deadline: float, time_limit: float) -> tuple[Placement, float, bool]:
     """The placement, an upper bound, and whether it is proved best.
 
     The program takes fixed counts, so it is solved once for each choice within the ranges.
     """
     best: tuple[float, Placement] | None = None
     upper, is_proved = 0.0, True
-    for sizes in itertools.product(*(range(a, b + 1) for a, b in question.counts.values())):
-        counts = {name: (size, size) for name, size in zip(question.counts, sizes, strict=True)}
+    for sizes in itertools.product(*(range(a, b + 1) for a, b in encoder.ranges.values())):
+        ranges = {name: (size, size) for name, size in zip(encoder.ranges, sizes, strict=True)}
         if upper and time.perf_counter() > deadline:
             upper, is_proved = math.inf, False
             break
-        if not question.budgeting.could_hold(counts):
+        if not encoder.budget_encoder.could_hold(ranges):
             continue
-        program = Program(question.problem(counts, PlacementLimits()))
+        program = CpProgram(encoder.problem(ranges, PlacementLimits()))
         outcome = program.solve(deadline - time.perf_counter())
         upper, is_proved = max(upper, outcome.upper), is_proved and outcome.is_proved
         if outcome.units is not None:
-            placement = question.placement(counts, outcome.units)
-            mst = evaluate(question.pipeline, question.network, placement).mst_bps
+            placement = encoder.placement(ranges, outcome.units)
+            mst = evaluate(encoder.pipeline, encoder.network, placement).mst_bps
             best = best if best and best[0] >= mst else (mst, placement)
-        if not is_proved:  # Out of time, or Ctrl-C, which CP-SAT takes for the same.
+        if not is_proved:  # CP-SAT ran out of time or got Ctrl-C, so try no further counts.
             deadline = 0
     if best:
         return best[1], best[0] if is_proved else max(upper, best[0]), is_proved
-    raise (
-        NoPlacementError(why_none(question, PlacementLimits(), deadline))
-        if is_proved
-        else NotInTimeError.after(time_limit)
-    )
+    if not is_proved:
+        raise NotInTimeError.after(time_limit)
+    raise NoPlacementError(why_infeasible(encoder, PlacementLimits(), deadline))
 
 
-class Program:
+class CpProgram:
     def __init__(self, problem: Problem) -> None:
         products = len(problem.layout.crossings.items) * len(problem.weights)
         if products > _MOST_PRODUCTS:
@@ -107,31 +105,31 @@ class Program:
         )
         ratios = ratios[ratios > 0]
         self._scale = _TYPICAL_TERM / float(np.median(ratios)) if len(ratios) else 1.0
-        largest = self._whole(ratios.max(initial=0)) * int(problem.units.sum()) ** 2
-        self._fullest = model.new_int_var(0, min(largest, 2**60), "")
+        largest = self._scaled(ratios.max(initial=0)) * int(problem.units.sum()) ** 2
+        self._max_utilisation = model.new_int_var(0, min(largest, 2**60), "")
         self._add_network()
         self._add_capacities()
-        model.minimize(self._fullest)
+        model.minimize(self._max_utilisation)
 
-    def solve(self, seconds: float) -> Outcome:
+    def solve(self, seconds: float) -> CpResult:
         cp_model = require_solver()
         solver = cp_model.CpSolver()
         solver.parameters.num_workers = 1
         solver.parameters.max_time_in_seconds = max(seconds, 0.01)
         status = solver.solve(self._model)
-        # CP-SAT takes Ctrl-C for itself, and leaves the signal set to kill the process.
+        # CP-SAT replaces the SIGINT handler, and leaves the default one, which kills the process.
         if threading.current_thread() is threading.main_thread():
             signal.signal(signal.SIGINT, signal.getsignal(signal.SIGINT))
         if status == cp_model.INFEASIBLE:
-            return Outcome(None, 0.0, True, solver.wall_time)
+            return CpResult(None, 0.0, True, solver.wall_time)
         if status not in (cp_model.OPTIMAL, cp_model.FEASIBLE):
-            return Outcome(None, math.inf, False, solver.wall_time)
+            return CpResult(None, math.inf, False, solver.wall_time)
         units = np.array([[solver.value(count) for count in row] for row in self._counts], np.intc)
         bound = solver.best_objective_bound
         upper = self._scale / bound * (1 + 1e-3) if bound > 0 else math.inf
-        return Outcome(units, upper, status == cp_model.OPTIMAL, solver.wall_time)
+        return CpResult(units, upper, status == cp_model.OPTIMAL, solver.wall_time)
 
-    def _whole(self, ratio: float) -> int:
+    def _scaled(self, ratio: float) -> int:
         return max(1, min(round(ratio * self._scale), _LARGEST_TERM))
 
     def _new_region_count(self, group: int, region: int) -> Any:
@@ -155,9 +153,8 @@ class Program:
 
     def _add_budgets(self) -> None:
         table, regions = self._problem.budgets, self._problem.layout.regions
-        for limit, (first, end) in zip(
-            table.limits, itertools.pairwise(table.variables.start), strict=True
-        ):
+        spans = itertools.pairwise(table.variables.start)
+        for limit, (first, end) in zip(table.limits, spans, strict=True):
             variables, costs = table.variables.items[first:end].tolist(), table.costs[first:end]
             scale = 1 if (costs % 1 == 0).all() else 1e12 / max(limit, costs.max())
             terms = zip(costs * scale, variables, strict=True)
@@ -169,20 +166,19 @@ class Program:
     def _add_network(self) -> None:
         layout = self._problem.layout
         streams = list(zip(self._problem.streams.tolist(), self._problem.weights, strict=True))
-        for capacity, (first, end) in zip(
-            layout.capacities, itertools.pairwise(layout.crossings.start), strict=True
-        ):
+        spans = itertools.pairwise(layout.crossings.start)
+        for capacity, (first, end) in zip(layout.capacities, spans, strict=True):
             load = sum(
-                (self._whole(weight / capacity) if capacity else 1)
+                (self._scaled(weight / capacity) if capacity else 1)
                 * self._product(sender, sending, reader, receiving)
                 for sending, receiving in layout.crossings.items[first:end].tolist()
                 for (sender, reader), weight in streams
             )
-            self._model.add(load <= (self._fullest if capacity else 0))
+            self._model.add(load <= (self._max_utilisation if capacity else 0))
 
     def _add_capacities(self) -> None:
         for group, node in np.argwhere(self._problem.ceilings < math.inf).tolist():
             unused = self._model.new_bool_var("")
             self._model.add(self._counts[group][node] == 0).only_enforce_if(unused)
-            load = self._whole(1 / self._problem.ceilings[group, node])
-            self._model.add(self._fullest >= load).only_enforce_if(~unused)
+            load = self._scaled(1 / self._problem.ceilings[group, node])
+            self._model.add(self._max_utilisation >= load).only_enforce_if(~unused)

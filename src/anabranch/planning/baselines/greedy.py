@@ -1,4 +1,4 @@
-"""Places units one at a time for the simple strategies, which know nothing of the rules."""
+"""Places units one at a time where a heuristic asks, and enforces the rules on its behalf."""
 
 import math
 from array import array
@@ -13,34 +13,32 @@ from anabranch.model.network import Network
 from anabranch.model.pipeline import Pipeline
 from anabranch.model.placement.loads import Placement
 from anabranch.planning.encoding.encoder import Encoder, PlacementLimits
-from anabranch.planning.encoding.groups import Counts, groups_of
-from anabranch.planning.encoding.problem import IntArray
-from anabranch.planning.optimal import NotInTimeError, pose
-from anabranch.planning.rate_search import OutOfTimeError, RateSearch
-from anabranch.planning.reasons import why_unpackable
-from anabranch.planning.sizing import Sizing
+from anabranch.planning.encoding.groups import ReplicaRanges, groups_of
+from anabranch.planning.infeasibility import why_unpackable
+from anabranch.planning.optimal import NotInTimeError, build_encoder
+from anabranch.planning.rate_search import DeadlineError, RateSearch
+from anabranch.planning.replica_search import ReplicaSearch
 
 
 class _DeadEndError(Exception):
-    pass
+    """No node can take the next unit."""
 
 
 class GreedyPlacer:
-    def __init__(self, question: Encoder, counts: Counts, deadline: float | None) -> None:
-        """With a `deadline`, a unit is seated only where the rest can still follow."""
-        self.nodes = question.nodes
-        self.groups = groups_of(question.pipeline, counts)
-        self.problem = question.problem(counts, PlacementLimits())
-        self.seated = np.zeros_like(self.problem.most)
-        self._needs = np.array(question.budgeting.needs_of(self.groups))
-        self._free = question.budgeting.held.copy()
-        self._order = _breadth_first(question.pipeline)
+    def __init__(self, encoder: Encoder, ranges: ReplicaRanges, deadline: float | None) -> None:
+        """With a `deadline`, the kernel checks before each unit that the others will still fit."""
+        self.nodes = encoder.nodes
+        self.groups = groups_of(encoder.pipeline, ranges)
+        self.problem = encoder.problem(ranges, PlacementLimits())
+        self.placed = np.zeros_like(self.problem.most)
+        self._needs = np.array(encoder.budget_encoder.needs_of(self.groups))
+        self._free = encoder.budget_encoder.available.copy()
+        self._order = _breadth_first(encoder.pipeline)
         self._pinned = self.problem.least.copy()
         self._lookahead: RateSearch | None = None
         if deadline is not None:
-            self._lookahead = RateSearch(
-                replace(self.problem, twins=self.problem.twins[:0]), deadline
-            )
+            without_symmetry = replace(self.problem, twins=self.problem.twins[:0])
+            self._lookahead = RateSearch(without_symmetry, deadline)
 
     def units(self) -> list[int]:
         """Each unit's group, breadth first from the sources."""
@@ -51,58 +49,59 @@ class GreedyPlacer:
     def by_slots(self) -> list[int]:
         return sorted(range(len(self.nodes)), key=lambda node: -self.nodes[node].slots)
 
-    def seat_on_first(self, group: int, nodes: Iterable[int]) -> int:
+    def place_on_first(self, group: int, nodes: Iterable[int]) -> int:
         for node in nodes:
-            if self.try_seat(group, node):
+            if self.try_place(group, node):
                 return node
         raise _DeadEndError
 
-    def try_seat(self, group: int, node: int) -> bool:
-        if self._free[0, node] < 1 or self.seated[group, node] >= self.problem.most[group, node]:
+    def try_place(self, group: int, node: int) -> bool:
+        if self._free[0, node] < 1 or self.placed[group, node] >= self.problem.most[group, node]:
             return False
-        if (self._needs[:, group] > self._free[:, node]).any() or not self._can_follow(group, node):
+        if (self._needs[:, group] > self._free[:, node]).any() or not self._leaves_room(
+            group, node
+        ):
             return False
-        self.seated[group, node] += 1
+        self.placed[group, node] += 1
         self._free[:, node] -= self._needs[:, group]
         return True
 
-    def _can_follow(self, group: int, node: int) -> bool:
+    def _leaves_room(self, group: int, node: int) -> bool:
         if not self._lookahead:
             return True
-        known: IntArray | None = self._lookahead.units
-        if known is not None and known[group, node] > self.seated[group, node]:
+        known = self._lookahead.units
+        if known is not None and known[group, node] > self.placed[group, node]:
             return True
-        np.maximum(self._pinned, self.seated, out=self.problem.least)
-        self.problem.least[group, node] = max(
-            self._pinned[group, node], self.seated[group, node] + 1
-        )
-        return bool(self._lookahead.ask(0, forget=True))
+        np.maximum(self._pinned, self.placed, out=self.problem.least)
+        wanted = self.placed[group, node] + 1
+        self.problem.least[group, node] = max(self._pinned[group, node], wanted)
+        return bool(self._lookahead.solve(0, forget=True))
 
 
-def seat_all(
+def place_all(
     pipeline: Pipeline,
     network: Network,
     strategy: Callable[[GreedyPlacer], None],
     deadline: float,
     time_limit: float,
 ) -> Placement:
-    """Each operator gets the fewest replicas that the rules allow."""
+    """Run `strategy` on the fewest replicas allowed. After a dead end, rerun it with lookahead."""
     unlinked = Network(network.nodes, array("d", [0.0]) * len(network.bandwidths), {}, math.inf)
-    question = pose(pipeline, unlinked)
-    counts: Counts = {name: (least, least) for name, (least, _) in question.counts.items()}
+    encoder = build_encoder(pipeline, unlinked)
+    ranges: ReplicaRanges = {name: (least, least) for name, (least, _) in encoder.ranges.items()}
     try:
-        seating = GreedyPlacer(question, counts, None)
+        placer = GreedyPlacer(encoder, ranges, None)
         try:
-            strategy(seating)
+            strategy(placer)
         except _DeadEndError:
-            if not (found := Sizing(question, PlacementLimits(), deadline).reach(0)):
-                raise NoPlacementError(why_unpackable(question)) from None
-            counts = found.counts
-            seating = GreedyPlacer(question, counts, deadline)
-            strategy(seating)
-    except OutOfTimeError:
+            if not (found := ReplicaSearch(encoder, PlacementLimits(), deadline).reach(0)):
+                raise NoPlacementError(why_unpackable(encoder)) from None
+            ranges = found.ranges
+            placer = GreedyPlacer(encoder, ranges, deadline)
+            strategy(placer)
+    except DeadlineError:
         raise NotInTimeError.after(time_limit) from None
-    return question.placement(counts, seating.seated)
+    return encoder.placement(ranges, placer.placed)
 
 
 def _breadth_first(pipeline: Pipeline) -> list[str]:

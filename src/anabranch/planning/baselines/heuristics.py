@@ -12,55 +12,55 @@ from anabranch.planning.encoding.problem import FloatArray, IntArray
 _MOST_REPLICA_PAIRS = 20_000_000
 
 
-def greedy_slots(seating: GreedyPlacer, network: Network) -> None:
+def greedy_slots(placer: GreedyPlacer, network: Network) -> None:
     """Fill the node with the most slots, then the next."""
-    _fill(seating, seating.by_slots())
+    _fill(placer, placer.by_slots())
 
 
-def greedy_distance(seating: GreedyPlacer, network: Network) -> None:
+def greedy_distance(placer: GreedyPlacer, network: Network) -> None:
     """Fill the node with the most slots, then the others by their bandwidth from that one."""
-    referent, *others = seating.by_slots()
+    first, *others = placer.by_slots()
 
     def bandwidth(node: int) -> float:
-        ends = (network.index[seating.nodes[end].name] for end in (referent, node))
+        ends = (network.index[placer.nodes[end].name] for end in (first, node))
         hops = pairwise(network.route(*ends) or ())
         return min((network.bandwidth(*hop) for hop in hops), default=0)
 
-    _fill(seating, [referent, *sorted(others, key=bandwidth, reverse=True)])
+    _fill(placer, [first, *sorted(others, key=bandwidth, reverse=True)])
 
 
-def _fill(seating: GreedyPlacer, nodes: list[int]) -> None:
-    for group in seating.units():
-        seating.seat_on_first(group, nodes)
+def _fill(placer: GreedyPlacer, nodes: list[int]) -> None:
+    for group in placer.units():
+        placer.place_on_first(group, nodes)
 
 
-def round_robin(seating: GreedyPlacer, network: Network) -> None:
+def round_robin(placer: GreedyPlacer, network: Network) -> None:
     """Deal replicas out to the nodes in turn, as Storm's default scheduler does to its slots."""
-    turn, count = 0, len(seating.nodes)
-    for group in seating.units():
-        turn = seating.seat_on_first(group, chain(range(turn, count), range(turn))) + 1
+    turn, count = 0, len(placer.nodes)
+    for group in placer.units():
+        turn = placer.place_on_first(group, chain(range(turn, count), range(turn))) + 1
 
 
-def graph_partitioning(seating: GreedyPlacer, network: Network) -> None:
+def graph_partitioning(placer: GreedyPlacer, network: Network) -> None:
     """Cut the graph of replicas with METIS, into parts in proportion to the largest nodes' slots.
 
     METIS may overfill a part. The paper's correction moves the replicas with the least traffic from
-    there to the first node with a free slot; seating the busiest first comes to the same.
+    there to the first node with a free slot; placing the busiest first does the same.
     """
-    groups = np.array(seating.units())
-    nodes = seating.by_slots()
-    sizes = [sum(seating.groups[group].per_unit.values()) for group in groups]
-    slots = np.array([seating.nodes[node].slots for node in nodes])
+    groups = np.array(placer.units())
+    nodes = placer.by_slots()
+    sizes = [sum(placer.groups[group].per_unit.values()) for group in groups]
+    slots = np.array([placer.nodes[node].slots for node in nodes])
     slots = slots[: np.searchsorted(slots.cumsum(), sum(sizes)) + 1]
-    weights = np.zeros((len(seating.groups),) * 2)
-    weights[tuple(seating.problem.streams.T)] = seating.problem.weights
+    weights = np.zeros((len(placer.groups),) * 2)
+    weights[tuple(placer.problem.streams.T)] = placer.problem.weights
     weights += weights.T
     parts = _partition(groups, sizes, weights, slots)
-    traffic = weights @ seating.problem.units
+    traffic = weights @ placer.problem.units
     busiest_first = sorted(range(len(groups)), key=lambda unit: -traffic[groups[unit]])
-    displaced = [u for u in busiest_first if not seating.try_seat(groups[u], nodes[parts[u]])]
+    displaced = [u for u in busiest_first if not placer.try_place(groups[u], nodes[parts[u]])]
     for unit in reversed(displaced):
-        seating.seat_on_first(groups[unit], nodes)
+        placer.place_on_first(groups[unit], nodes)
 
 
 def _partition(
@@ -84,15 +84,14 @@ def _partition(
     # METIS wants whole weights of at least 1, and sums them in what may be 32 bits.
     whole = np.maximum(1, edges / (edges.sum() or 1) * 2**29).astype(np.int64)
     starts = np.cumsum([0, *map(len, neighbours)])
-    # Target sizes in 2**23ths sum to exactly 1, even as the 32-bit floats that METIS may use.
+    # Shares in multiples of 2**-23 sum to exactly 1, even as the 32-bit floats that METIS may use.
+    shares = np.diff(np.round(slots.cumsum() / slots.sum() * 2**23), prepend=0) / 2**23
     partition = pymetis.part_graph(
         len(slots),
         pymetis.CSRAdjacency(starts.tolist(), np.concatenate(neighbours).tolist()),
         vweights=sizes,
         eweights=whole.tolist() or None,
-        tpwgts=(
-            np.diff(np.round(slots.cumsum() / slots.sum() * 2**23), prepend=0) / 2**23
-        ).tolist(),
+        tpwgts=shares.tolist(),
         options=pymetis.Options(seed=1),
     )
     return list(partition.vertex_part)

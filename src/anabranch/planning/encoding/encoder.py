@@ -13,8 +13,8 @@ from anabranch.model.pipeline import Pipeline
 from anabranch.model.placement.loads import Placement, replica_counts
 from anabranch.model.placement.rates import rates_of
 from anabranch.model.placement.rules import Allowance
-from anabranch.planning.encoding.budgets import Budgeting
-from anabranch.planning.encoding.groups import Counts, Group, groups_of
+from anabranch.planning.encoding.budgets import BudgetEncoder
+from anabranch.planning.encoding.groups import ColocationGroup, ReplicaRanges, groups_of
 from anabranch.planning.encoding.layout import layout_of
 from anabranch.planning.encoding.problem import FloatArray, IntArray, Problem, ints
 
@@ -44,37 +44,37 @@ class Encoder:
         self.pipeline, self.network, self.allowances = pipeline, network, allowances
         self.layout = layout_of(network, with_latency, self._contested())
         self.nodes = [network.nodes[host] for host in self.layout.hosts]
-        self.budgeting = Budgeting(pipeline, self.nodes, self.layout)
-        self.counts: Counts = {
+        self.budget_encoder = BudgetEncoder(pipeline, self.nodes, self.layout)
+        self.ranges: ReplicaRanges = {
             name: (allowed.least, max(allowed.least, min(allowed.most, sum(allowed.room.values()))))
             for name, allowed in allowances.items()
         }
         self._room = {name: self.by_node(allowed.room) for name, allowed in allowances.items()}
         self._speeds = np.array([node.speed for node in self.nodes])
 
-    def by_node(self, counts: Mapping[str, int]) -> IntArray:
-        return ints([counts.get(node.name, 0) for node in self.nodes])
+    def by_node(self, by_name: Mapping[str, int]) -> IntArray:
+        return ints([by_name.get(node.name, 0) for node in self.nodes])
 
     def problem(
-        self, counts: Counts, limits: PlacementLimits, like: Placement | None = None
+        self, ranges: ReplicaRanges, limits: PlacementLimits, hint: Placement | None = None
     ) -> Problem:
-        """A count that is still a range is relaxed to the fewest replicas with the least load.
+        """The kernel's input. The search starts from a placement that resembles `hint`.
 
-        The search starts from a placement that resembles `like`.
+        An open range is relaxed to its fewest replicas, each with its load among the most.
         """
-        groups = groups_of(self.pipeline, counts)
+        groups = groups_of(self.pipeline, ranges)
         group_of = {name: index for index, group in enumerate(groups) for name in group.per_unit}
         idle = max(0, len(self.nodes) - limits.max_nodes) if limits.max_nodes is not None else 0
         units = ints([group.units for group in groups] + [idle] * bool(idle))
         least, most = self._bounds(groups, units)
-        rates = rates_of(self.pipeline, {name: fewest for name, (fewest, _) in counts.items()})
+        rates = rates_of(self.pipeline, {name: fewest for name, (fewest, _) in ranges.items()})
         ceilings = np.full(most.shape, math.inf)
         for name, work in rates.work.items():
             if work:
                 row = ceilings[group_of[name]]
-                np.minimum(row, self._speeds / (work / counts[name][1]), out=row)
+                np.minimum(row, self._speeds / (work / ranges[name][1]), out=row)
         # The share of an operator's traffic that one unit handles.
-        part = {n: k / counts[n][1] for group in groups for n, k in group.per_unit.items()}
+        part = {n: k / ranges[n][1] for group in groups for n, k in group.per_unit.items()}
         weights: dict[tuple[int, int], float] = defaultdict(float)
         urgency = [0.0] * len(units)
         for stream in rates.streams:
@@ -83,12 +83,12 @@ class Encoder:
                 weights[sender, reader] += stream.bits * part[stream.sender] * part[stream.reader]
                 urgency[sender] += stream.bits * part[stream.sender]
                 urgency[reader] += stream.bits * part[stream.reader]
-        budgets = self.budgeting.capacities(groups, with_idle=bool(idle))
-        traits: list[IntArray | FloatArray] = [self.budgeting.held, least, most, ceilings]
+        budgets = self.budget_encoder.capacities(groups, with_idle=bool(idle))
+        traits: list[IntArray | FloatArray] = [self.budget_encoder.available, least, most, ceilings]
         if limits.current is not None and limits.max_moves is not None:
-            running = {name: self.by_node(limits.current.get(name, {})) for name in counts}
+            running = {name: self.by_node(limits.current.get(name, {})) for name in ranges}
             before = replica_counts(limits.current)
-            budgets += self.budgeting.moves(groups, counts, running, before, limits.max_moves)
+            budgets += self.budget_encoder.moves(groups, ranges, running, before, limits.max_moves)
             traits += running.values()
         problem = Problem(
             self.layout,
@@ -99,9 +99,9 @@ class Encoder:
             ints(list(weights)).reshape(-1, 2),
             np.array(list(weights.values())),
             np.array(urgency) / (max(urgency) or 1) + 1e-9,
-            Budgeting.table(budgets),
-            self._twins(traits),
-            guide=None if like is None else self.units(groups, like),
+            BudgetEncoder.table(budgets),
+            self._symmetric_pairs(traits),
+            guide=None if hint is None else self.units(groups, hint),
             idle_group=len(groups) if idle else -1,
         )
         if limits.max_latency is None:
@@ -117,22 +117,19 @@ class Encoder:
             latency_streams=ints(paths),
         )
 
-    def units(self, groups: list[Group], placement: Placement) -> IntArray:
+    def units(self, groups: list[ColocationGroup], placement: Placement) -> IntArray:
         firsts = [next(iter(group.per_unit.items())) for group in groups]
-        return ints(
-            [self.by_node(placement.get(name, {})) // per_unit for name, per_unit in firsts]
-        )
+        return ints([self.by_node(placement.get(name, {})) // each for name, each in firsts])
 
-    def placement(self, counts: Counts, units: IntArray) -> Placement:
+    def placement(self, ranges: ReplicaRanges, units: IntArray) -> Placement:
         found = {}
-        for group, row in zip(groups_of(self.pipeline, counts), units.tolist(), strict=False):
+        for group, row in zip(groups_of(self.pipeline, ranges), units.tolist(), strict=False):
+            used = [(node.name, k) for node, k in zip(self.nodes, row, strict=True) if k]
             for name, per_unit in group.per_unit.items():
-                found[name] = {
-                    n.name: k * per_unit for n, k in zip(self.nodes, row, strict=True) if k
-                }
+                found[name] = {node: k * per_unit for node, k in used}
         return {name: found[name] for name in self.pipeline.operators}
 
-    def _bounds(self, groups: list[Group], units: IntArray) -> tuple[IntArray, IntArray]:
+    def _bounds(self, groups: list[ColocationGroup], units: IntArray) -> tuple[IntArray, IntArray]:
         most = units[:, None].repeat(len(self.nodes), 1)
         most[len(groups) :] = 1
         least = np.zeros_like(most)
@@ -146,6 +143,7 @@ class Encoder:
         return least, most
 
     def _contested(self) -> list[Container[str]]:
+        """Sets of nodes that operators compete for: a pin's, a resource's, and the faster ones."""
         contested: list[Container[str]] = [
             {node for node, room in allowed.room.items() if room}
             for name, allowed in self.allowances.items()
@@ -157,12 +155,12 @@ class Encoder:
                 contested.append({node.name for node in self.network.nodes if node.speed >= speed})
         return contested
 
-    def _twins(self, traits: list[IntArray | FloatArray]) -> IntArray:
-        if not self.layout.alike:
+    def _symmetric_pairs(self, traits: list[IntArray | FloatArray]) -> IntArray:
+        if not self.layout.symmetric:
             return ints([])
         by_node = np.vstack(traits).T
         same = defaultdict(list)
-        for kind, nodes in enumerate(self.layout.alike):
+        for kind, nodes in enumerate(self.layout.symmetric):
             for node in nodes:
                 same[kind, by_node[node].tobytes()].append(node)
         return ints([pair for nodes in same.values() for pair in pairwise(nodes)])

@@ -10,30 +10,32 @@ from dataclasses import dataclass
 
 from anabranch.model.pipeline import Pipeline
 
-Counts = Mapping[str, tuple[int, int]]
+ReplicaRanges = Mapping[str, tuple[int, int]]
 """The least and the most replicas of each operator."""
 
 
 @dataclass(frozen=True)
-class Group:
+class ColocationGroup:
     units: int
     per_unit: Mapping[str, int]
     """Replicas of each member in one unit."""
 
 
-def groups_of(pipeline: Pipeline, counts: Counts) -> list[Group]:
-    """Groups of each operator's least replicas. Only operators of settled size are tied."""
+def groups_of(pipeline: Pipeline, ranges: ReplicaRanges) -> list[ColocationGroup]:
+    """Groups for the fewest replicas. An operator whose range is still open is left alone."""
     tied = {name: [name] for name in pipeline.operators}
     for name, operator in pipeline.operators.items():
         for stream in operator.inputs:
             if stream.grouping != "local" or tied[name] is tied[stream.sender]:
                 continue
-            if all(counts[end][0] == counts[end][1] for end in (name, stream.sender)):
+            if all(ranges[end][0] == ranges[end][1] for end in (name, stream.sender)):
                 joined = tied[stream.sender] + tied[name]
                 tied.update(dict.fromkeys(joined, joined))
     groups = []
     for name, names in tied.items():
         if name == names[0]:
-            units = math.gcd(*[counts[member][0] for member in names])
-            groups.append(Group(units, {member: counts[member][0] // units for member in names}))
+            units = math.gcd(*[ranges[member][0] for member in names])
+            groups.append(
+                ColocationGroup(units, {member: ranges[member][0] // units for member in names})
+            )
     return groups

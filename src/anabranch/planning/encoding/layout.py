@@ -18,37 +18,37 @@ _PARTS_TO_TRY = 32
 def layout_of(network: Network, with_latency: bool, contested: Iterable[Container[str]]) -> Layout:
     """`contested` are sets of nodes for which operators compete, such as those of a pin.
 
-    As regions, their slots are counted together. Node by node, proving that eleven replicas do not
-    fit into ten slots would take every arrangement of them.
+    Each becomes a region, so that its slots are counted together. Otherwise the search would try
+    every arrangement to prove that eleven replicas do not fit into ten slots.
     """
     hosts = [index for index, node in enumerate(network.nodes) if node.slots]
-    survey = LinkUsage(network, hosts, with_latency)
-    shared = survey.shared_resources()
+    usage = LinkUsage(network, hosts, with_latency)
+    shared = usage.shared_resources()
     sides = {side for crossings in shared for pair in crossings for side in pair}
     for names in contested:
         sides.add(
             sum(1 << at for at, host in enumerate(hosts) if network.nodes[host].name in names)
         )
     regions = _Regions(len(hosts), sides)
-    senders, receivers = np.nonzero(survey.private < math.inf)
-    private = np.empty((len(senders), 2), np.intc)
-    private[:, 0], private[:, 1] = 2 * senders, 2 * receivers
+    senders, receivers = np.nonzero(usage.dedicated < math.inf)
+    dedicated = np.empty((len(senders), 2), np.intc)
+    dedicated[:, 0], dedicated[:, 1] = 2 * senders, 2 * receivers
     ends = [(regions[a], regions[b]) for crossings in shared for a, b in sorted(crossings)]
-    lengths = np.ones(len(shared) + len(private), np.intc)
+    lengths = np.ones(len(shared) + len(dedicated), np.intc)
     lengths[: len(shared)] = [len(crossings) for crossings in shared]
     return Layout(
         hosts,
         regions.clusters,
         regions.partitions(),
-        np.concatenate([list(shared.values()), survey.private[senders, receivers]]),
-        Lists.of(np.concatenate([ints(ends).reshape(-1, 2), private]), lengths),
-        survey.latencies,
-        _alike(survey.private, shared, regions.clusters, survey.latencies),
+        np.concatenate([list(shared.values()), usage.dedicated[senders, receivers]]),
+        Lists.of(np.concatenate([ints(ends).reshape(-1, 2), dedicated]), lengths),
+        usage.latencies,
+        _symmetric_nodes(usage.dedicated, shared, regions.clusters, usage.latencies),
     )
 
 
 class _Regions:
-    """Numbers sets of nodes."""
+    """Gives a region number to each set of nodes, which is stored as the bits of an integer."""
 
     def __init__(self, nodes: int, mentioned: set[int]) -> None:
         self._nodes, self._everything = nodes, (1 << nodes) - 1
@@ -63,7 +63,7 @@ class _Regions:
         return self._numbers[self._everything ^ side] ^ 1
 
     def partitions(self) -> Lists:
-        """Each cluster's outside with its largest known parts, and the same for the whole."""
+        """The whole network in its largest parts; then each cluster's parts and its outside."""
         containing = [[1 << node] for node in range(self._nodes)]
 
         def parts_of(side: int) -> list[int]:
@@ -83,23 +83,24 @@ class _Regions:
                 containing[node].append(cluster)
         whole = parts_of(self._everything) if lists else list(range(0, 2 * self._nodes, 2))
         lists.insert(0, whole)
-        return Lists.of(
-            [part for parts in lists for part in parts], [len(parts) for parts in lists]
-        )
+        return Lists.of([part for parts in lists for part in parts], list(map(len, lists)))
 
 
 def _by_size(side: int) -> tuple[int, int]:
     return side.bit_count(), side
 
 
-def _alike(
-    private: FloatArray, shared: dict[Crossings, float], clusters: list[int], latencies: FloatArray
+def _symmetric_nodes(
+    dedicated: FloatArray,
+    shared: dict[Crossings, float],
+    clusters: list[int],
+    latencies: FloatArray,
 ) -> list[list[int]]:
     """Sets of nodes in which swapping any two leaves every resource and latency as it is.
 
     For two nodes that no cluster separates, only the resources that single one out can change.
     """
-    everything = (1 << len(private)) - 1
+    everything = (1 << len(dedicated)) - 1
     own: dict[int, set[Crossings]] = defaultdict(set)
     for crossings in shared:
         for pair in crossings:
@@ -110,11 +111,11 @@ def _alike(
     for index, cluster in enumerate(clusters):
         for node in members(cluster):
             homes[node].append(index)
-    tables = [private, latencies] if latencies.size else [private]
+    tables = [dedicated, latencies] if latencies.size else [dedicated]
     candidates: dict[object, list[list[int]]] = defaultdict(list)
-    for node, row in enumerate(np.sort(private)):
+    for node, row in enumerate(np.sort(dedicated)):
         kinds = candidates[row.tobytes(), tuple(homes[node]), *sorted(shared[c] for c in own[node])]
-        # Unlike nodes may look the same so far; trying only the latest kinds keeps this linear.
+        # Nodes with equal keys may still differ. Comparing with only 8 sets keeps the time linear.
         for kind in kinds[-8:]:
             both = 1 << kind[0] | 1 << node
             if all(

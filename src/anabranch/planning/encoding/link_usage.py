@@ -1,7 +1,7 @@
 """Which pairs of hosts send their traffic over which link, uplink and downlink.
 
-Hosts that hang from the same node by a single link are followed as one party, since their routes
-differ only in that link. A tree of a thousand hosts then has a few thousand routes, not a million.
+A host is a node with slots, and a leaf is a host with a single link. The leaves of one node are
+routed as one group, so a tree of a thousand hosts has a few thousand routes and not a million.
 """
 
 import math
@@ -21,12 +21,12 @@ Crossings = frozenset[Crossing]
 
 
 @dataclass
-class _Party:
+class _HostGroup:
     anchor: int
     """The node at which the members' routes begin and end."""
     hosts: list[int]
-    hangs: bool
-    """The members are one link away from the anchor; otherwise the one member is the anchor."""
+    is_leaf: bool
+    """Whether the members are leaves of the anchor. If not, the only member is the anchor."""
     bits: int = 0
     reaches: int = 0
     reached_by: int = 0
@@ -38,15 +38,15 @@ class LinkUsage:
         self._position = {node: position for position, node in enumerate(hosts)}
         size = len(network.nodes)
         self._links = np.frombuffer(network.bandwidths).reshape(size, size)
-        self.private = self._links[hosts][:, hosts]
+        self.dedicated = self._links[hosts][:, hosts]
         """The capacity of each pair's own link, or infinity; 0 where there is no route."""
-        np.fill_diagonal(self.private, math.inf)
-        self.latencies = np.zeros(self.private.shape if with_latency else (0, 0))
+        np.fill_diagonal(self.dedicated, math.inf)
+        self.latencies = np.zeros(self.dedicated.shape if with_latency else (0, 0))
         for (sender, receiver), seconds in network.latencies.items() if with_latency else ():
             if sender in self._position and receiver in self._position:
                 self.latencies[self._position[sender], self._position[receiver]] = seconds
         self._users: dict[tuple[int, int], list[Crossing]] = defaultdict(list)
-        if not self.private.all():
+        if not self.dedicated.all():
             self._follow_routes()
 
     def shared_resources(self) -> dict[Crossings, float]:
@@ -75,52 +75,50 @@ class LinkUsage:
         return resources
 
     def _follow_routes(self) -> None:
-        parties = self._parties()
-        anchors = [party.anchor for party in parties]
-        hangs = np.array([party.hangs for party in parties])
-        is_indirect = (self._links[anchors][:, anchors] == 0) | hangs | hangs[:, None]
-        self.private[self.private == 0] = self._network.default_bps
-        for column, receiving in enumerate(parties):
+        groups = self._host_groups()
+        anchors = [group.anchor for group in groups]
+        is_leaf = np.array([group.is_leaf for group in groups])
+        is_indirect = (self._links[anchors][:, anchors] == 0) | is_leaf | is_leaf[:, None]
+        self.dedicated[self.dedicated == 0] = self._network.default_bps
+        for column, receiving in enumerate(groups):
             if self._network.routes.senders_to(receiving.anchor) != 1 << receiving.anchor:
                 for row in np.flatnonzero(is_indirect[:, column]).tolist():
-                    self._follow(parties[row], receiving)
+                    self._follow(groups[row], receiving)
         # The pair that a shared link joins directly is one of its users too.
         for (here, there), users in self._users.items():
             if here in self._position and there in self._position:
                 sender, receiver = self._position[here], self._position[there]
                 users.append((1 << sender, 1 << receiver))
-                self.private[sender, receiver] = math.inf
-        for party in parties:
-            for host in party.hosts if party.hangs else ():
+                self.dedicated[sender, receiver] = math.inf
+        for group in groups:
+            for host in group.hosts if group.is_leaf else ():
                 node, own = self._hosts[host], 1 << host
-                self._users[node, party.anchor] = [(own, party.reaches & ~own)]
-                self._users[party.anchor, node] = [(party.reached_by & ~own, own)]
+                self._users[node, group.anchor] = [(own, group.reaches & ~own)]
+                self._users[group.anchor, node] = [(group.reached_by & ~own, own)]
 
-    def _parties(self) -> list[_Party]:
+    def _host_groups(self) -> list[_HostGroup]:
         linked = self._links > 0
         outgoing, incoming = linked.sum(axis=1).tolist(), linked.sum(axis=0).tolist()
         neighbours = linked.argmax(axis=1).tolist()
-        parties: dict[tuple[int, bool], _Party] = {}
+        groups: dict[tuple[int, bool], _HostGroup] = {}
         for position, node in enumerate(self._hosts):
             near = neighbours[node]
-            hangs = outgoing[node] == incoming[node] == 1 < outgoing[near] and bool(
-                linked[near, node]
-            )
-            hangs = hangs and self._network.nodes[near].transit
-            anchor = near if hangs else node
-            party = parties.setdefault((anchor, hangs), _Party(anchor, [], hangs))
-            party.hosts.append(position)
-            party.bits |= 1 << position
-        return list(parties.values())
+            has_one_link = outgoing[node] == incoming[node] == 1 and bool(linked[near, node])
+            is_leaf = has_one_link and outgoing[near] > 1 and self._network.nodes[near].transit
+            anchor = near if is_leaf else node
+            group = groups.setdefault((anchor, is_leaf), _HostGroup(anchor, [], is_leaf))
+            group.hosts.append(position)
+            group.bits |= 1 << position
+        return list(groups.values())
 
-    def _follow(self, sending: _Party, receiving: _Party) -> None:
+    def _follow(self, sending: _HostGroup, receiving: _HostGroup) -> None:
         routes, ends = self._network.routes, (sending.anchor, receiving.anchor)
         trunk = ends[:1] if ends[0] == ends[1] else routes.between(*ends)
         if trunk is None:
             return
         sending.reaches |= receiving.bits
         receiving.reached_by |= sending.bits
-        has_leaves = sending.hangs or receiving.hangs
+        has_leaves = sending.is_leaf or receiving.is_leaf
         if has_leaves and len(trunk) > 2 and trunk != routes.between(*ends, wide_enough=0):
             # Which of several equally short routes is best depends on each host's own link.
             for sender, receiver in product(sending.hosts, receiving.hosts):
@@ -129,24 +127,23 @@ class LinkUsage:
                 width = min(self._links[a, b] for a, b in (first, last) if a != b)
                 route = routes.between(*ends, wide_enough=width)
                 assert route
-                self._note(route, [sender], [receiver], (1 << sender, 1 << receiver))
+                self._add_route(route, [sender], [receiver], (1 << sender, 1 << receiver))
         else:
-            self._note(trunk, sending.hosts, receiving.hosts, (sending.bits, receiving.bits))
+            self._add_route(trunk, sending.hosts, receiving.hosts, (sending.bits, receiving.bits))
 
-    def _note(
+    def _add_route(
         self, trunk: tuple[int, ...], senders: list[int], receivers: list[int], crossing: Crossing
     ) -> None:
         for link in pairwise(trunk):
             self._users[link].append(crossing)
         for sender in senders:
-            self.private[sender, receivers if len(receivers) > 1 else receivers[0]] = math.inf
+            self.dedicated[sender, receivers if len(receivers) > 1 else receivers[0]] = math.inf
         if self.latencies.size:
             latencies, hosts = self._network.latencies, self._hosts
             up = [[latencies.get((hosts[host], trunk[0]), 0.0)] for host in senders]
             down = [latencies.get((trunk[-1], hosts[host]), 0.0) for host in receivers]
-            self.latencies[np.ix_(senders, receivers)] = np.add(up, down) + self._network.latency(
-                trunk
-            )
+            between = self._network.latency(trunk)
+            self.latencies[np.ix_(senders, receivers)] = np.add(up, down) + between
             both = list(members(crossing[0] & crossing[1]))
             self.latencies[both, both] = 0
 

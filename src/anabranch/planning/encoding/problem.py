@@ -1,4 +1,4 @@
-"""A placement question as arrays: all that the kernel knows. Its terms are in `kernel`."""
+"""The kernel's input, as arrays. The `kernel` package defines group, unit and region."""
 
 import math
 from collections.abc import Sequence
@@ -37,20 +37,20 @@ class Lists:
 
 @dataclass(frozen=True)
 class Layout:
-    """The network's part. Only nodes with slots are numbered; the rest merely carry traffic."""
+    """The network. Only nodes with slots are numbered, since the others only carry traffic."""
 
     hosts: list[int]
     """Each numbered node's index in the network."""
     clusters: list[int]
     """Region `2 * (nodes + i)` is the set of nodes whose bits are set in `clusters[i]`."""
     partitions: Lists
-    """Lists of regions that divide the nodes between them. The first ties the others together."""
+    """Lists of disjoint regions that cover all nodes. The first has the outermost clusters."""
     capacities: FloatArray
     crossings: Lists
     """For each resource, the (sending region, receiving region) pairs whose traffic it carries."""
     latencies: FloatArray
     """Seconds from node to node; empty unless a limit on latency was asked for."""
-    alike: list[list[int]]
+    symmetric: list[list[int]]
     """Sets of nodes that the links cannot tell apart."""
 
     @property
@@ -86,7 +86,7 @@ class Problem:
     weights: FloatArray
     """By stream: what one unit sends one unit for each bit of input."""
     urgency: FloatArray
-    """By group: how early to place it before any failure has told more."""
+    """By group: its initial activity. The search places the most active groups first."""
     budgets: BudgetTable
     twins: IntArray
     """Rows of two nodes that are interchangeable in every respect."""
@@ -100,4 +100,4 @@ class Problem:
     idle_group: int = -1
     """A group whose units each take a whole node, and so keep it unused; -1 if there is none."""
     thrifty: bool = False
-    """Try a unit beside its neighbours first, rather than where it was in the best placement."""
+    """Minimise traffic: try a unit first where it saves the most, not where `guide` has it."""

@@ -93,8 +93,8 @@ class Bounds:
     def look_back(self, position: int, assumed: int, assumed_count: int) -> None:
         """Start an explanation, seeing the bounds before `position` and one assumed fact.
 
-        Assuming the opposite of what a rule concluded turns the conclusion into a violation, so
-        rules need only explain violations.
+        Assuming the opposite of what a rule concluded turns the conclusion into a conflict, so
+        rules need only explain conflicts.
         """
         self.position = position
         self.assumed = assumed
@@ -118,7 +118,7 @@ class Bounds:
             self.cited += 1
 
     def cite_less(self, variable: int, count: int, spare: float) -> int:
-        """Cite a fact weakened by up to `spare`, so the nogood is wider. Returns by how much."""
+        """Cite a fact lowered by up to `spare`, for a more general nogood. Returns by how much."""
         if variable == self.assumed or count <= self.root[variable]:
             return 0
         dropped = count - self.root[variable]

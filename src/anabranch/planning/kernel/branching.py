@@ -1,7 +1,7 @@
 """Which decision to try next.
 
-Until the first restart it builds on the best placement so far, which settles most questions in one
-dive. After that it takes turns between two ways of going straight to where the failures are.
+Until the first restart it follows the best placement so far, which decides most target rates with
+no backtracking. After that it alternates between the most active count and the most active group.
 """
 
 import cython
@@ -19,11 +19,11 @@ class Branching:
         self.thrifty = problem.thrifty
         self.idle_group = problem.idle_group
         self.restarts = 0
-        # Settling counts one by one takes a decision, and a scan of them all, for each count.
+        # Branching on the most active count scans all variables, so only small problems do it.
         self.is_small = self.bounds.variables <= 2000
         self.guide = memory.ints(self.bounds.variables)
         self.last_held = memory.ints(self.bounds.variables)
-        # By pair of a variable and its opposite.
+        # Activity, shared by a variable and its opposite.
         self.blame_of = memory.doubles(self.bounds.variables // 2)
         self.urgency = memory.doubles_of(problem.urgency.copy())
         self.bump = 1.0
@@ -50,7 +50,7 @@ class Branching:
         self.urgency[variable // self.bounds.regions] += 0.05 * self.bump
 
     def age(self) -> None:
-        """Make the next failure count for more than the earlier ones."""
+        """Decay all activities, by making the next conflict count for more."""
         self.bump *= 1.02
         if self.bump > 1e100:
             self.bump *= 1e-100
@@ -76,7 +76,7 @@ class Branching:
         return not self.restarts or not (self.is_small or self.restarts & 1)
 
     def _choose_group(self) -> int:
-        """The group with the most failures for each place that it has to spare."""
+        """The group with the highest activity for each spare place that its units could take."""
         low = self.bounds.low
         chosen, best = -1, -1.0
         for group in range(self.bounds.groups):
@@ -120,7 +120,7 @@ class Branching:
         return appeal
 
     def _settle_most_blamed(self) -> bool:
-        """Give the count that recent failures turned on most the value that it last had."""
+        """Give the most active count the value that it last had (phase saving)."""
         low, whole = self.bounds.low, self.bounds.whole
         chosen, best = -1, 0.0
         for pair in range(self.bounds.variables // 2):

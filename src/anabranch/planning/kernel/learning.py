@@ -1,4 +1,4 @@
-"""From a violation to a nogood with one fact of the latest decision level (the first UIP)."""
+"""From a conflict to a nogood with one fact of the latest decision level (the first UIP)."""
 
 import cython
 
@@ -17,7 +17,7 @@ class Learning:
         memory = self.bounds.memory
         self.length = self.levels = self.jump_to = self.open = self.older = self.mark = 0
         self.facts = memory.ints(2 * self.bounds.variables)
-        # By trail position: the count that the violation needs of the variable lifted there.
+        # By trail position: the count that the conflict needs of the variable lifted there.
         self.needed = memory.ints(self.bounds.longest_trail)
         self.older_at = memory.unset_ints(self.bounds.longest_trail)
         self.level_mark = memory.ints(self.bounds.longest_trail)
@@ -25,7 +25,7 @@ class Learning:
         self.strongest = memory.ints(self.bounds.variables)
 
     def analyse(self, rule: int, constraint: int) -> bool:
-        """Fill `facts`, `length`, `levels` and `jump_to`; False if no decision is to blame."""
+        """Fill `facts`, `length`, `levels` and `jump_to`; False if no decision caused it."""
         self.bounds.look_back(self.bounds.size, -1, 0)
         cython.cast(Rule, self.rules[rule]).explain(constraint)
         if not self.bounds.cited:

@@ -30,7 +30,7 @@ class Memory:
         return block
 
     def ints(self, count: int) -> Ints:
-        """Zeros."""
+        """An array of zeros."""
         return cython.cast(cython.p_int, self._own(calloc(count + 1, cython.sizeof(cython.int))))
 
     def unset_ints(self, count: int) -> Ints:

@@ -1,10 +1,10 @@
-"""What all families of constraints have in common."""
+"""The base class of the propagators."""
 
 from anabranch.planning.kernel.bounds import Bounds
 
 
 class Rule:
-    """Numbered constraints of one kind, with a queue of those that need a fresh look."""
+    """Numbered constraints of one kind, with a queue of those that must be propagated."""
 
     def __init__(self, bounds: Bounds, constraints: int) -> None:
         self.bounds = bounds

@@ -1,4 +1,4 @@
-"""The loop: propagate, decide, and learn from each violation."""
+"""The loop: propagate, decide, and learn from each conflict."""
 
 import cython
 import numpy as np
@@ -30,7 +30,7 @@ class Search:
         self.nogoods = Nogoods(bounds)
         self.counting = Counting(bounds, problem)
         self.traffic = Traffic(bounds, problem)
-        # Cheap rules first: a dear one runs only when those before it are at rest.
+        # Cheap rules first: a costly one runs only when those before it have nothing queued.
         self._rules = [self.nogoods, self.counting, Budgets(bounds, problem), self.traffic]
         if len(problem.twins):
             self._rules.append(Symmetry(bounds, problem))
@@ -81,7 +81,7 @@ class Search:
         return units
 
     def blame(self) -> list[float]:
-        """For each group, how much recent failures turned on it."""
+        """Each group's activity: how much it took part in recent conflicts."""
         return [self.branching.urgency[group] for group in range(self.bounds.groups)]
 
     def _begin(self, nogoods_kept: int) -> None:
@@ -120,7 +120,7 @@ class Search:
                 self.noticed += 1
                 self.steps += 1
                 if self.bounds.latest[variable] >= self.noticed:
-                    continue  # It rose again since, and that entry stands for both.
+                    continue  # A later trail entry raises this variable further.
                 self.branching.notice(variable)
                 self.failed_rule, self.failed_constraint = 0, self.nogoods.visit(variable)
                 if self.failed_constraint:

@@ -25,7 +25,7 @@ class Traffic(Rule):
         memory = self.bounds.memory
         self.per_target = 0.0
         self.capacity = memory.doubles_of(layout.capacities)
-        # Never undone: after a backtrack it is too high, which only wakes a resource needlessly.
+        # A backtrack leaves the loads too high, which only wakes a resource needlessly.
         self.load = memory.doubles(self.resources)
         self.start = memory.ints_of(layout.crossings.start)
         self.ends = memory.ints_of(layout.crossings.items)

@@ -9,50 +9,50 @@ from anabranch.model.placement.loads import evaluate
 from anabranch.model.units import format_duration
 from anabranch.planning.encoding.encoder import Encoder, PlacementLimits
 from anabranch.planning.limit_search import Limit, LimitSearch
-from anabranch.planning.rate_search import OutOfTimeError
-from anabranch.planning.sizing import Sizing
+from anabranch.planning.rate_search import DeadlineError
+from anabranch.planning.replica_search import ReplicaSearch
 
 _EFFORT = 200
 
 
-def why_none(question: Encoder, limits: PlacementLimits, deadline: float) -> str:
-    """Lift one demand after another, and blame the first whose lifting lets a placement exist."""
+def why_infeasible(encoder: Encoder, limits: PlacementLimits, deadline: float) -> str:
+    """Relax one constraint after another, and name the first without which a placement exists."""
     if limits.max_moves is not None:
         unlimited = replace(limits, max_moves=None)
-        if least := _least(question, unlimited, "max_moves", deadline):
+        if least := _least(encoder, unlimited, "max_moves", deadline):
             hint = "" if least.is_proved else "at most "
             return (
                 f"none lies within {counted(limits.max_moves, 'move')} of the current one; the "
                 f"nearest takes {hint}{least.value}. Replicas of a lost node count as moves too."
             )
     if limits.max_latency is not None and (
-        least := _least(question, PlacementLimits(), "max_latency", deadline)
+        least := _least(encoder, PlacementLimits(), "max_latency", deadline)
     ):
         return (
             f"none keeps every path within {format_duration(limits.max_latency)} of link latency; "
             f"the least {'possible' if least.is_proved else 'found'} is "
             f"{format_duration(least.value)}."
         )
-    return _missing_route(question) or why_unpackable(question)
+    return _missing_route(encoder) or why_unpackable(encoder)
 
 
 def _least(
-    question: Encoder, limits: PlacementLimits, limit: Limit, deadline: float
+    encoder: Encoder, limits: PlacementLimits, limit: Limit, deadline: float
 ) -> LimitSearch | None:
-    found = Sizing(question, limits, math.inf).reach(0, _EFFORT)
+    found = ReplicaSearch(encoder, limits, math.inf).reach(0, _EFFORT)
     if not found:
         return None
-    descent = LimitSearch(question, limits, limit, found)
-    with contextlib.suppress(OutOfTimeError):
-        descent.run(0, deadline, _EFFORT)
-    return descent
+    search = LimitSearch(encoder, limits, limit, found)
+    with contextlib.suppress(DeadlineError):
+        search.run(0, deadline, _EFFORT)
+    return search
 
 
-def _missing_route(question: Encoder) -> str | None:
-    connected = replace(question.network, default_bps=math.inf)
-    relaxed = Encoder(question.pipeline, connected, question.allowances)
-    found = Sizing(relaxed, PlacementLimits(), math.inf).reach(0, _EFFORT)
-    loads = evaluate(question.pipeline, question.network, found.placement).loads if found else []
+def _missing_route(encoder: Encoder) -> str | None:
+    connected = replace(encoder.network, default_bps=math.inf)
+    relaxed = Encoder(encoder.pipeline, connected, encoder.allowances)
+    found = ReplicaSearch(relaxed, PlacementLimits(), math.inf).reach(0, _EFFORT)
+    loads = evaluate(encoder.pipeline, encoder.network, found.placement).loads if found else []
     if not loads or loads[0].kind != "no_route":
         return None
     (sender, reader), (here, there) = next(iter(loads[0].streams)), loads[0].names
@@ -63,10 +63,10 @@ def _missing_route(question: Encoder) -> str | None:
     )
 
 
-def why_unpackable(question: Encoder) -> str:
+def why_unpackable(encoder: Encoder) -> str:
     tied = [
-        f"{_sized(question, stream.sender)} and {_sized(question, name)}"
-        for name, operator in question.pipeline.operators.items()
+        f"{_with_replicas(encoder, stream.sender)} and {_with_replicas(encoder, name)}"
+        for name, operator in encoder.pipeline.operators.items()
         for stream in operator.inputs
         if stream.grouping == "local"
     ]
@@ -82,7 +82,7 @@ def why_unpackable(question: Encoder) -> str:
     )
 
 
-def _sized(question: Encoder, operator: str) -> str:
-    least, most = question.counts[operator]
+def _with_replicas(encoder: Encoder, operator: str) -> str:
+    least, most = encoder.ranges[operator]
     size = f"{least} to {most} replicas" if least < most else counted(least, "replica")
     return f"{operator!r} ({size})"
