@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from anabranch.cli.options import AsJson, json_text
+from anabranch.cli.options import AsJson, option, print_json
 from anabranch.model.errors import InputError, counted, listing
 
 
@@ -16,12 +16,10 @@ def convert(
         typer.Argument(metavar="FILE...", help="One topology, or any number of measurements."),
     ],
     output: Annotated[
-        Path | None,
-        typer.Option("-o", "--output", metavar="FILE", help="YAML, or JSON if it ends in .json."),
+        Path | None, option("FILE", "YAML, or JSON if it ends in .json.", "-o", "--output")
     ] = None,
     pin: Annotated[
-        list[str] | None,
-        typer.Option(metavar="OPERATOR=NODE", help="Pin an operator. May be repeated."),
+        list[str] | None, option("OPERATOR=NODE", "Pin an operator. May be repeated.")
     ] = None,
     break_cycles: Annotated[
         bool, typer.Option("--break-cycles", help="Leave out the stream that closes each cycle.")
@@ -29,31 +27,21 @@ def convert(
     local: Annotated[
         bool, typer.Option("--local", help="Take LOCAL_OR_SHUFFLE and RESCALE to stay on a node.")
     ] = False,
-    properties: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Flux: the values of ${...}.")
-    ] = None,
+    properties: Annotated[Path | None, option("FILE", "Flux: the values of ${...}.")] = None,
     env: Annotated[
         bool, typer.Option("--env", help="Flux: fill ${ENV-...} from the environment.")
     ] = False,
-    broker: Annotated[
-        str | None, typer.Option(metavar="NODE", help="Kafka Streams: where the topics are.")
-    ] = None,
-    slots: Annotated[
-        int | None, typer.Option(metavar="N", help="Networks: the slots of each node.")
-    ] = None,
+    broker: Annotated[str | None, option("NODE", "Kafka Streams: where the topics are.")] = None,
+    slots: Annotated[int | None, option("N", "Networks: the slots of each node.")] = None,
     rename: Annotated[
-        list[str] | None,
-        typer.Option(metavar="OLD=NEW", help="Networks: rename a node. May be repeated."),
+        list[str] | None, option("OLD=NEW", "Networks: rename a node. May be repeated.")
     ] = None,
     unit: Annotated[
-        str | None,
-        typer.Option("--unit", metavar="UNIT", help="Tables: of bare numbers, such as Mbit/s."),
+        str | None, option("UNIT", "Tables: of bare numbers, such as Mbit/s.", "--unit")
     ] = None,
-    column: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Tables: the column of bandwidths.")
-    ] = None,
+    column: Annotated[str | None, option("NAME", "Tables: the column of bandwidths.")] = None,
     default_bandwidth: Annotated[
-        str | None, typer.Option(metavar="RATE", help="GraphML: for links that state no speed.")
+        str | None, option("RATE", "GraphML: for links that state no speed.")
     ] = None,
     as_json: AsJson = False,
 ) -> None:
@@ -89,7 +77,7 @@ def convert(
         print(f"warning: {warning}", file=sys.stderr)
     if as_json:
         keys = ("kind", "read_as", "data", "assumed", "warnings")
-        print(json_text({"format": FORMAT} | {key: getattr(result, key) for key in keys}), end="")
+        print_json({"format": FORMAT} | {key: getattr(result, key) for key in keys})
     elif output:
         part = "operator" if result.kind == "pipeline" else "node"
         print(

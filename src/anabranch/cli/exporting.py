@@ -3,19 +3,14 @@
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
-from anabranch.cli.options import AsJson, json_text
+from anabranch.cli.options import AsJson, PlanFile, json_text, option, print_json
 
 
 def export(
-    plan: Annotated[
-        Path, typer.Argument(metavar="PLAN", help="A saved plan, or 'operator: {node: count}'.")
-    ],
-    to: Annotated[str, typer.Option(metavar="ENGINE", help="The engine: storm.")],
+    plan: PlanFile,
+    to: Annotated[str, option("ENGINE", "The engine: storm.")],
     output: Annotated[
-        Path | None,
-        typer.Option("--output", "-o", metavar="FILE", help="Save it; as JSON if FILE is .json."),
+        Path | None, option("FILE", "Save it; as JSON if FILE is .json.", "--output", "-o")
     ] = None,
     as_json: AsJson = False,
 ) -> None:
@@ -35,6 +30,6 @@ def export(
         with saving(output, inputs=[plan]) as save:
             save(json_text(config) if output.suffix.lower() == ".json" else flux_text(config))
     if as_json:
-        print(json_text(config), end="")
+        print_json(config)
     elif not output:
         print(flux_text(config), end="")

@@ -12,7 +12,8 @@ from anabranch.cli.options import (
     NetworkFile,
     Output,
     ReportFile,
-    json_text,
+    option,
+    print_json,
     quantity,
     reporting,
     save_and_print,
@@ -22,10 +23,10 @@ from anabranch.model.units import parse_duration, parse_rate, parse_size
 
 
 def probe(
-    ray: Annotated[str, typer.Option(metavar="ADDRESS", help="The Ray cluster, or 'auto'.")],
+    ray: Annotated[str, option("ADDRESS", "The Ray cluster, or 'auto'.")],
     output: Output = None,
-    time_limit: Annotated[str, typer.Option(metavar="TIME", help="Per measurement.")] = "2s",
-    max_bytes: Annotated[str, typer.Option(metavar="SIZE", help="Per measurement.")] = "50 MB",
+    time_limit: Annotated[str, option("TIME", "Per measurement.")] = "2s",
+    max_bytes: Annotated[str, option("SIZE", "Per measurement.")] = "50 MB",
     as_json: AsJson = False,
 ) -> None:
     """Measure the links of a Ray cluster, and write its network file.
@@ -51,23 +52,19 @@ def testbed(
     ],
     network: NetworkFile,
     args: FlowArgs = None,
-    strategy: Annotated[str, typer.Option(metavar="NAME", help=STRATEGIES)] = "optimal",
-    plan: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Measure this placement instead.")
-    ] = None,
+    strategy: Annotated[str, option("NAME", STRATEGIES)] = "optimal",
+    plan: Annotated[Path | None, option("FILE", "Measure this placement instead.")] = None,
     scale: Annotated[
-        float | None, typer.Option(metavar="FACTOR", help="On all bandwidths; by default, to fit.")
+        float | None, option("FACTOR", "On all bandwidths; by default, to fit.")
     ] = None,
     background: Annotated[
-        list[str] | None, typer.Option(metavar="FROM->TO=RATE", help="Add UDP traffic; repeatable.")
+        list[str] | None, option("FROM->TO=RATE", "Add UDP traffic; repeatable.")
     ] = None,
     shape_acks: Annotated[
         bool, typer.Option("--shape-acks", help="TCP's acknowledgements queue on the reverse link.")
     ] = False,
-    rate: Annotated[
-        list[str] | None, typer.Option("--rate", metavar="RATE", help="Try it too; repeatable.")
-    ] = None,
-    trial_time: Annotated[str, typer.Option(metavar="TIME", help="For each rate.")] = "5s",
+    rate: Annotated[list[str] | None, option("RATE", "Try it too; repeatable.", "--rate")] = None,
+    trial_time: Annotated[str, option("TIME", "For each rate.")] = "5s",
     report: ReportFile = None,
     as_json: AsJson = False,
 ) -> None:
@@ -79,9 +76,9 @@ def testbed(
     from anabranch.emulation import api
     from anabranch.report.measurement_text import measurement_data, show_measurement, show_trial
 
-    noise: dict[tuple[str, str], float] = {}
+    background_bps: dict[tuple[str, str], float] = {}
     for pair, bps in map(_background, background or ()):
-        noise[pair] = noise.get(pair, 0.0) + bps
+        background_bps[pair] = background_bps.get(pair, 0.0) + bps
     with reporting(report, [pipeline, network, plan]) as save_report:
         result = api.testbed(
             pipeline if pipeline.suffix == ".py" else load_pipeline(pipeline),
@@ -90,7 +87,7 @@ def testbed(
             plan=plan,
             args=args or (),
             scale=scale,
-            background=noise,
+            background=background_bps,
             shape_acks=shape_acks,
             rates=[quantity("--rate", text, parse_rate) for text in rate or ()],
             trial_time=quantity("--trial-time", trial_time, parse_duration),
@@ -98,7 +95,7 @@ def testbed(
         )
         save_report(result)
     if as_json:
-        print(json_text(measurement_data(result)), end="")
+        print_json(measurement_data(result))
     else:
         show_measurement(result)
 

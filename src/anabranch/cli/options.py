@@ -1,4 +1,4 @@
-"""Arguments that several commands share."""
+"""Arguments and output that several commands share."""
 
 import contextlib
 import json
@@ -11,31 +11,30 @@ import typer
 
 from anabranch.model.errors import InputError
 
+
+def option(metavar: str, help: str, *flags: str, min: int | None = None) -> Any:
+    """An option that takes a value. Without `flags`, it is named after its parameter."""
+    return typer.Option(*flags, metavar=metavar, help=help, min=min)
+
+
 STRATEGIES = "optimal, cp, greedy-slots, greedy-distance, graph-partitioning or round-robin."
 
 PipelineFile = Annotated[Path, typer.Argument(metavar="PIPELINE", help="A YAML or JSON file.")]
 NetworkFile = Annotated[Path, typer.Argument(metavar="NETWORK", help="A YAML or JSON file.")]
+PlanFile = Annotated[
+    Path, typer.Argument(metavar="PLAN", help="A saved plan, or 'operator: {node: count}'.")
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object instead.")]
 FlowArgs = Annotated[
     list[str] | None, typer.Argument(metavar="[-- ARGS]", help="The file's own sys.argv.")
 ]
-Output = Annotated[
-    Path | None, typer.Option("--output", "-o", metavar="FILE", help="YAML, or JSON by its name.")
-]
-ReportFile = Annotated[
-    Path | None, typer.Option(metavar="FILE.html", help="Also write a page with pictures.")
-]
-Slots = Annotated[
-    int | None, typer.Option(metavar="N", min=1, help="The most replicas, without a network.")
-]
-Period = Annotated[str, typer.Option(metavar="TIME", help="Between decisions.")]
-TargetLoad = Annotated[float, typer.Option(metavar="LOAD", help="The load that scaling aims at.")]
-GrowAt = Annotated[
-    float, typer.Option(metavar="LOAD", help="A replica may duplicate from here up.")
-]
-ShrinkAt = Annotated[
-    float, typer.Option(metavar="LOAD", help="A replica may leave from here down.")
-]
+Output = Annotated[Path | None, option("FILE", "YAML, or JSON by its name.", "--output", "-o")]
+ReportFile = Annotated[Path | None, option("FILE.html", "Also write a page with pictures.")]
+Slots = Annotated[int | None, option("N", "The most replicas, without a network.", min=1)]
+Period = Annotated[str, option("TIME", "Between decisions.")]
+TargetLoad = Annotated[float, option("LOAD", "The load that scaling aims at.")]
+GrowAt = Annotated[float, option("LOAD", "A replica may duplicate from here up.")]
+ShrinkAt = Annotated[float, option("LOAD", "A replica may leave from here down.")]
 
 
 def quantity(flag: str, text: str, parse: Callable[[str], float]) -> float:
@@ -49,6 +48,10 @@ def json_text(data: Any) -> str:
     return json.dumps(data, indent=2, allow_nan=False) + "\n"
 
 
+def print_json(data: Any) -> None:
+    print(json_text(data), end="")
+
+
 def save_and_print(
     measure: Callable[[], Any], output: Path | None, inputs: list[Path], as_json: bool
 ) -> None:
@@ -58,7 +61,7 @@ def save_and_print(
 
     refuse_another_kind(output, ".yaml", ".yml", ".json")
     with saving(output, inputs) as save:
-        # What others print meanwhile is no part of the result.
+        # Standard output is for the result, so what a flow or Ray prints goes to standard error.
         with contextlib.redirect_stdout(sys.stderr):
             data = measure()
         text = yaml.safe_dump(data, sort_keys=False, allow_unicode=True, default_flow_style=None)
@@ -68,7 +71,7 @@ def save_and_print(
 
 @contextlib.contextmanager
 def reporting(path: Path | None, inputs: Iterable[Path | None]) -> Iterator[Callable[..., None]]:
-    """Claims the file before the work, and yields a function that takes the results."""
+    """Yields a function that writes the report. A bad path fails here, before the work starts."""
     if path is None:
         yield lambda *_: None
         return
@@ -80,10 +83,10 @@ def reporting(path: Path | None, inputs: Iterable[Path | None]) -> Iterator[Call
         yield lambda *results: save(to_html(*results))
 
 
-def spinner(title: str) -> contextlib.AbstractContextManager[object]:
-    """Without a terminal it does not even import the means."""
+def lazy_spinner(title: str) -> contextlib.AbstractContextManager[object]:
+    """A spinner on a terminal. Elsewhere it skips the import of `rich`, which is slow."""
     if not (sys.stderr and sys.stderr.isatty()):
         return contextlib.nullcontext()
-    from anabranch.report.console import working
+    from anabranch.report.console import spinner
 
-    return working(title)
+    return spinner(title)

@@ -10,11 +10,14 @@ from anabranch.cli.options import (
     AsJson,
     NetworkFile,
     PipelineFile,
+    PlanFile,
     ReportFile,
     json_text,
+    lazy_spinner,
+    option,
+    print_json,
     quantity,
     reporting,
-    spinner,
 )
 from anabranch.model.units import parse_duration, parse_rate
 
@@ -25,27 +28,27 @@ _SECONDS_FOR_A_REPORT = 5.0
 def plan(
     pipeline: PipelineFile,
     network: NetworkFile,
-    strategy: Annotated[str, typer.Option(metavar="NAME", help=STRATEGIES)] = "optimal",
+    strategy: Annotated[str, option("NAME", STRATEGIES)] = "optimal",
     time_limit: Annotated[
-        str, typer.Option(metavar="TIME", help="Then return the best placement found so far.")
+        str, option("TIME", "Then return the best placement found so far.")
     ] = "10s",
     rate: Annotated[
-        str | None, typer.Option("--rate", metavar="RATE", help="Sustain this on the fewest nodes.")
+        str | None, option("RATE", "Sustain this on the fewest nodes.", "--rate")
     ] = None,
     max_latency: Annotated[
-        str | None, typer.Option(metavar="TIME", help="The most link latency along any path.")
+        str | None, option("TIME", "The most link latency along any path.")
     ] = None,
     current: Annotated[
-        Path | None, typer.Option(metavar="PLAN", help="The running placement; lists the moves.")
+        Path | None, option("PLAN", "The running placement; lists the moves.")
     ] = None,
     max_moves: Annotated[
-        int | None, typer.Option(metavar="K", min=0, help="Move at most K replicas of --current.")
+        int | None, option("K", "Move at most K replicas of --current.", min=0)
     ] = None,
     explain: Annotated[
         bool, typer.Option("--explain", help="Add the best upgrades, and what a lost node costs.")
     ] = False,
     output: Annotated[
-        Path | None, typer.Option("--output", "-o", metavar="FILE", help="Save the plan as JSON.")
+        Path | None, option("FILE", "Save the plan as JSON.", "--output", "-o")
     ] = None,
     report: ReportFile = None,
     as_json: AsJson = False,
@@ -70,7 +73,7 @@ def plan(
     with (
         saving(output, inputs=[pipeline, network]) as save,
         reporting(report, [pipeline, network, current, output]) as save_report,
-        spinner("Planning; Ctrl-C keeps the best so far"),
+        lazy_spinner("Planning; Ctrl-C keeps the best so far"),
     ):
         try:
             result = api.plan(
@@ -90,16 +93,15 @@ def plan(
                 quick = [name for name in api.STRATEGIES if name != "cp"]
                 others = api.compare(*model, strategies=quick, time_limit=brief)
                 upgrades = explanation or api.explain(*model, max_latency=latency, time_limit=brief)
-                own = (
-                    {} if strategy == "optimal" and (rate or result.limited) else {strategy: result}
-                )
+                # A plan under a rate or a limit must not stand in for the unlimited optimum.
+                is_limited = strategy == "optimal" and (rate or result.limited)
+                own = {} if is_limited else {strategy: result}
                 save_report(result, others | own, upgrades)
         except KeyboardInterrupt as interrupt:
             result = result or (interrupt.plan if isinstance(interrupt, Interrupted) else None)
             status = _INTERRUPTED
     if result and as_json:
-        data = plan_data(result) | (explanation_data(explanation) if explanation else {})
-        print(json_text(data), end="")
+        print_json(plan_data(result) | (explanation_data(explanation) if explanation else {}))
     elif result:
         from anabranch.report.console import open_console
         from anabranch.report.plan_text import show_explanation, show_plan
@@ -113,10 +115,8 @@ def plan(
 def compare(
     pipeline: PipelineFile,
     network: NetworkFile,
-    strategy: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="Only these; repeat the option.")
-    ] = None,
-    time_limit: Annotated[str, typer.Option(metavar="TIME", help="For each strategy.")] = "10s",
+    strategy: Annotated[list[str] | None, option("NAME", "Only these; repeat the option.")] = None,
+    time_limit: Annotated[str, option("TIME", "For each strategy.")] = "10s",
     report: ReportFile = None,
     as_json: AsJson = False,
 ) -> None:
@@ -127,10 +127,9 @@ def compare(
     from anabranch import load_network, load_pipeline
     from anabranch.formats.plan_file import comparison_data
     from anabranch.planning import api
-    from anabranch.report.console import open_console
     from anabranch.report.plan_text import show_comparison
 
-    with reporting(report, [pipeline, network]) as save_report, spinner("Planning"):
+    with reporting(report, [pipeline, network]) as save_report, lazy_spinner("Planning"):
         plans = api.compare(
             load_pipeline(pipeline),
             load_network(network),
@@ -140,22 +139,18 @@ def compare(
         if plans:
             save_report(plans)
     if as_json:
-        print(json_text(comparison_data(plans)), end="")
+        print_json(comparison_data(plans))
     else:
-        show_comparison(open_console(), plans)
+        show_comparison(plans)
 
 
 def check(
     pipeline: PipelineFile,
     network: NetworkFile,
-    placement: Annotated[
-        Path, typer.Argument(metavar="PLAN", help="A saved plan, or 'operator: {node: count}'.")
-    ],
-    rate: Annotated[
-        str | None, typer.Option("--rate", metavar="RATE", help="Show the loads at this input.")
-    ] = None,
+    placement: PlanFile,
+    rate: Annotated[str | None, option("RATE", "Show the loads at this input.", "--rate")] = None,
     time_limit: Annotated[
-        str, typer.Option(metavar="TIME", help="For finding how much better a placement can be.")
+        str, option("TIME", "For finding how much better a placement can be.")
     ] = "1s",
     report: ReportFile = None,
     as_json: AsJson = False,
@@ -167,7 +162,6 @@ def check(
     from anabranch import load_network, load_pipeline
     from anabranch.formats.plan_file import check_data
     from anabranch.planning import api
-    from anabranch.report.console import open_console
     from anabranch.report.plan_text import show_check
 
     with reporting(report, [pipeline, network, placement]) as save_report:
@@ -180,6 +174,6 @@ def check(
         )
         save_report(result)
     if as_json:
-        print(json_text(check_data(result)), end="")
+        print_json(check_data(result))
     else:
-        show_check(open_console(), result)
+        show_check(result)

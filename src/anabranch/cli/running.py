@@ -1,7 +1,6 @@
 """`anabranch run` and `profile`."""
 
 import contextlib
-import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -17,7 +16,8 @@ from anabranch.cli.options import (
     ShrinkAt,
     Slots,
     TargetLoad,
-    json_text,
+    option,
+    print_json,
     quantity,
     reporting,
     save_and_print,
@@ -31,46 +31,30 @@ FlowFile = Annotated[Path, typer.Argument(metavar="FLOW.py", help="A Python file
 def run(
     flow: FlowFile,
     args: FlowArgs = None,
-    state: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Keep snapshots here; recover and resume.")
-    ] = None,
-    snapshot_every: Annotated[str, typer.Option(metavar="TIME", help="With --state.")] = "1s",
+    state: Annotated[Path | None, option("DIR", "Keep snapshots here; recover and resume.")] = None,
+    snapshot_every: Annotated[str, option("TIME", "With --state.")] = "1s",
     drop_state: Annotated[
-        list[str] | None, typer.Option(metavar="STEP", help="Give up this step's saved state.")
+        list[str] | None, option("STEP", "Give up this step's saved state.")
     ] = None,
-    network: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Plan on it; each node gets a host.")
-    ] = None,
-    pipeline: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Measured figures, by step name.")
-    ] = None,
-    plan: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Start from this plan for the network.")
-    ] = None,
+    network: Annotated[Path | None, option("FILE", "Plan on it; each node gets a host.")] = None,
+    pipeline: Annotated[Path | None, option("FILE", "Measured figures, by step name.")] = None,
+    plan: Annotated[Path | None, option("FILE", "Start from this plan for the network.")] = None,
     watch_plan: Annotated[
         bool, typer.Option("--watch-plan", help="Move whenever the plan's file changes.")
     ] = False,
-    ray: Annotated[
-        str | None, typer.Option(metavar="ADDRESS", help="Run on this Ray cluster, or on 'auto'.")
-    ] = None,
+    ray: Annotated[str | None, option("ADDRESS", "Run on this Ray cluster, or on 'auto'.")] = None,
     tls: Annotated[bool, typer.Option("--tls", help="Encrypt all that replicas send.")] = False,
     no_sample: Annotated[
         bool, typer.Option("--no-sample", help="Plan without first running the steps on a sample.")
     ] = False,
     slots: Slots = None,
-    policy: Annotated[
-        str, typer.Option(metavar="NAME", help="lookahead or probabilistic.")
-    ] = Scaling.policy,
+    policy: Annotated[str, option("NAME", "lookahead or probabilistic.")] = Scaling.policy,
     period: Period = "1s",
     target_load: TargetLoad = Scaling.target_load,
     grow_at: GrowAt = Scaling.grow_at,
     shrink_at: ShrinkAt = Scaling.shrink_at,
-    metrics: Annotated[
-        str | None, typer.Option(metavar="[HOST:]PORT", help="Serve Prometheus; on loopback.")
-    ] = None,
-    log: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Add events to it, as JSON Lines.")
-    ] = None,
+    metrics: Annotated[str | None, option("[HOST:]PORT", "Serve Prometheus; on loopback.")] = None,
+    log: Annotated[Path | None, option("FILE", "Add events to it, as JSON Lines.")] = None,
     report: ReportFile = None,
     as_json: AsJson = False,
 ) -> None:
@@ -82,7 +66,6 @@ def run(
     """
     from anabranch import RunStatus, load_network, load_pipeline
     from anabranch.formats.output import refuse_an_input
-    from anabranch.report.console import open_console
     from anabranch.report.event_log import logging_events
     from anabranch.report.run_live import run_display
     from anabranch.report.run_text import run_data, show_run
@@ -127,17 +110,17 @@ def run(
         )
         save_report(status)
     if as_json:
-        print(json_text(run_data(status)), end="")
+        print_json(run_data(status))
     else:
-        show_run(open_console(sys.stderr if status.uses_stdout else None), status)
+        show_run(status)
 
 
 def profile(
     flow: FlowFile,
     args: FlowArgs = None,
     output: Output = None,
-    records: Annotated[int, typer.Option(metavar="N", min=1, help="From each source.")] = 10_000,
-    time_limit: Annotated[str, typer.Option(metavar="TIME", help="For reading them.")] = "10s",
+    records: Annotated[int, option("N", "From each source.", min=1)] = 10_000,
+    time_limit: Annotated[str, option("TIME", "For reading them.")] = "10s",
     as_json: AsJson = False,
 ) -> None:
     """Measure a flow on a sample, and write its pipeline file. No sink or offset is touched.

@@ -14,7 +14,8 @@ from anabranch.cli.options import (
     ShrinkAt,
     Slots,
     TargetLoad,
-    json_text,
+    option,
+    print_json,
     quantity,
     reporting,
 )
@@ -25,34 +26,26 @@ from anabranch.protocol.autoscale.policy import Scaling
 
 def simulate(
     pipeline: PipelineFile,
-    load: Annotated[
-        Path, typer.Option(metavar="TRACE", help="Rows of time,rate in records/s, or an event log.")
-    ],
+    load: Annotated[Path, option("TRACE", "Rows of time,rate in records/s, or an event log.")],
     network: Annotated[
         Path | None, typer.Argument(metavar="[NETWORK]", help="Adds slots, speeds and links.")
     ] = None,
-    peak: Annotated[
-        float | None, typer.Option(metavar="RATE", help="Scale the trace to this many records/s.")
-    ] = None,
-    duration: Annotated[
-        str | None, typer.Option(metavar="TIME", help="Compress the trace to last this long.")
-    ] = None,
+    peak: Annotated[float | None, option("RATE", "Scale the trace to this many records/s.")] = None,
+    duration: Annotated[str | None, option("TIME", "Compress the trace to last this long.")] = None,
     events: Annotated[bool, typer.Option("--events", help="Each row is one record.")] = False,
-    plan: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Start from this placement.")
-    ] = None,
+    plan: Annotated[Path | None, option("FILE", "Start from this placement.")] = None,
     slots: Slots = None,
     policy: Annotated[
-        str, typer.Option(metavar="NAME", help="lookahead, probabilistic, ds2, hpa or flink.")
+        str, option("NAME", "lookahead, probabilistic, ds2, hpa or flink.")
     ] = Scaling.policy,
     period: Period = "1s",
     target_load: TargetLoad = Scaling.target_load,
     grow_at: GrowAt = Scaling.grow_at,
     shrink_at: ShrinkAt = Scaling.shrink_at,
     restart: Annotated[
-        str, typer.Option(metavar="TIME", help="What each action of ds2, hpa or flink pauses for.")
+        str, option("TIME", "What each action of ds2, hpa or flink pauses for.")
     ] = "0s",
-    seed: Annotated[int, typer.Option(metavar="N", help="The same seed gives the same run.")] = 0,
+    seed: Annotated[int, option("N", "The same seed gives the same run.")] = 0,
     report: ReportFile = None,
     as_json: AsJson = False,
 ) -> None:
@@ -61,11 +54,11 @@ def simulate(
     Example: anabranch simulate examples/sensors.yaml --load examples/day.csv
     """
     from anabranch import load_network, load_pipeline
-    from anabranch.report.console import open_console, working
+    from anabranch.report.console import spinner
     from anabranch.report.simulation_text import show_simulation, simulation_data
     from anabranch.simulation import api
 
-    with reporting(report, [pipeline, network, load, plan]) as save_report, working("") as show:
+    with reporting(report, [pipeline, network, load, plan]) as save_report, spinner("") as show:
         result = api.simulate(
             load_pipeline(pipeline),
             load_network(network) if network else None,
@@ -86,8 +79,8 @@ def simulate(
         )
         save_report(result)
     if as_json:
-        print(json_text(simulation_data(result)), end="")
+        print_json(simulation_data(result))
     else:
-        show_simulation(open_console(), result)
+        show_simulation(result)
     if result.lost or result.duplicated:
         raise RunError("records were lost or duplicated, which is a fault in Anabranch.")

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from anabranch.cli.options import AsJson, json_text
+from anabranch.cli.options import AsJson, print_json
 
 
 def init(
@@ -23,7 +23,7 @@ def init(
 
     names = write_starter(folder)
     if as_json:
-        print(json_text({"format": FORMAT, "files": names}), end="")
+        print_json({"format": FORMAT, "files": names})
         return
     print(f"Wrote {', '.join(names)}. Try:\n")
     if folder != Path():

@@ -1,1 +1,1 @@
-"""Results for people."""
+"""Results as terminal text, HTML pages, Prometheus metrics and an event log."""

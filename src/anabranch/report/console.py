@@ -1,8 +1,8 @@
-"""The terminal."""
+"""Text, tables and progress on the terminal."""
 
 import contextlib
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from typing import TextIO
 
 from rich.console import Console
@@ -19,10 +19,15 @@ def open_console(file: TextIO | None = None) -> Console:
     return console
 
 
-def plain_table(*columns: str, numbers: tuple[str, ...] = ()) -> Table:
+def plain_table(
+    columns: Sequence[str], rows: Iterable[Sequence[str]], numbers: Container[int]
+) -> Table:
+    """`numbers` are the indices of the columns to align right."""
     table = Table(box=None, pad_edge=False, header_style="dim")
-    for column in columns:
-        table.add_column(column, justify="right" if column in numbers else "left", overflow="fold")
+    for index, column in enumerate(columns):
+        table.add_column(column, justify="right" if index in numbers else "left", overflow="fold")
+    for row in rows:
+        table.add_row(*row)
     return table
 
 
@@ -31,8 +36,8 @@ def say(console: Console, text: str = "", style: str | None = None) -> None:
 
 
 @contextlib.contextmanager
-def working(title: str) -> Iterator[Callable[[str], None]]:
-    """A spinner, on a terminal only. Yields a function that changes its words."""
+def spinner(title: str) -> Iterator[Callable[[str], None]]:
+    """A spinner, on a terminal only. Yields a function that changes its title."""
     console = open_console(sys.stderr)
     if not console.is_terminal:
         yield lambda _: None

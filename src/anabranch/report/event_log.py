@@ -18,7 +18,7 @@ from anabranch.runtime.supervisor.status import RunStatus
 
 @contextlib.contextmanager
 def logging_events(path: Path) -> Iterator[Callable[[RunStatus], None]]:
-    """Yields an `on_status` callback. The file is added to."""
+    """Yields an `on_status` callback. It appends to the file."""
     if str(path) == "-":
         raise InputError("--log takes a file. For the terminal, give /dev/stderr.")
     try:
@@ -28,7 +28,7 @@ def logging_events(path: Path) -> Iterator[Callable[[RunStatus], None]]:
     except OSError as error:
         raise InputError(f"{path}: cannot write it: {error.strerror}. Check its folder.") from None
     with file:
-        log = _Log(file)
+        log = _JsonLinesLog(file)
         try:
             yield log.note
         except BaseException as error:
@@ -42,7 +42,7 @@ def _is_a_log(path: Path) -> bool:
         return bool(re.match(rb'{"time": "[^"]+", "seconds": [\d.]+, "event": ', file.read(200)))
 
 
-class _Log:
+class _JsonLinesLog:
     def __init__(self, file: BinaryIO) -> None:
         self._file: BinaryIO | None = file
         self._status: RunStatus | None = None
@@ -75,6 +75,6 @@ class _Log:
         try:
             if self._file:
                 self._file.write(f"{line}\n".encode())
-        except OSError as error:  # Watching must never stop a run.
+        except OSError as error:  # A full disk under the log must not stop the run.
             self._file = None
             warnings.warn(f"the event log ends here: {error.strerror}.", stacklevel=2)

@@ -1,4 +1,4 @@
-"""What the testbed found, for people and as JSON."""
+"""What the testbed measured, as text and as JSON."""
 
 import sys
 from dataclasses import asdict
@@ -14,11 +14,11 @@ from anabranch.report.plan_text import show_plan
 
 
 def show_trial(trial: Trial) -> None:
-    fate = "stays flat" if trial.flat else f"grows; {format_rate(trial.sustained_bps)} pass"
-    say(open_console(sys.stderr), f"At {format_rate(trial.offered_bps)} the backlog {fate}.")
+    trend = "stays flat" if trial.flat else f"grows; {format_rate(trial.sustained_bps)} pass"
+    say(open_console(sys.stderr), f"At {format_rate(trial.offered_bps)} the backlog {trend}.")
 
 
-def verdict(result: Measurement) -> str:
+def measurement_headline(result: Measurement) -> str:
     measured, predicted = result.measured_mst_bps, result.predicted_mst_bps
     part = f"{measured / predicted:.0%} of the predicted {format_rate(predicted)}"
     return f"Measured: {format_rate(measured)}, {part}."
@@ -27,7 +27,7 @@ def verdict(result: Measurement) -> str:
 def show_measurement(result: Measurement) -> None:
     show_plan(console := open_console(), result.plan)
     say(console)
-    say(console, verdict(result), "bold")
+    say(console, measurement_headline(result), "bold")
     if result.scale != 1:
         say(console, f"The real links had {result.scale:.3g} times the file's bandwidths.")
 

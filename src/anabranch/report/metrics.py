@@ -12,6 +12,7 @@ from anabranch.runtime.net.reactor import LOOPBACK
 from anabranch.runtime.supervisor.status import RunStatus
 
 _BY_OPERATOR = (
+    # The type, the metric's name, the attribute of `OperatorStatus`, and the help text.
     (CounterMetricFamily, "records_in", "records_in", "Records taken."),
     (CounterMetricFamily, "records_out", "records_out", "Records emitted."),
     (CounterMetricFamily, "errors", "errors", "Records that a step failed on and went past."),
@@ -30,7 +31,7 @@ def serving_metrics(where: str) -> Iterator[Callable[[RunStatus], None]]:
         raise InputError(
             f"--metrics: {where!r} has no port from 1 to 65535. Write 9100, or 0.0.0.0:9100."
         )
-    collector, registry = _Latest(), CollectorRegistry()
+    collector, registry = _MetricsCollector(), CollectorRegistry()
     registry.register(collector)
     try:
         server, _ = start_http_server(int(port), host.strip("[]") or LOOPBACK, registry)
@@ -38,17 +39,19 @@ def serving_metrics(where: str) -> Iterator[Callable[[RunStatus], None]]:
         cause = getattr(error, "strerror", error)
         raise InputError(f"--metrics: cannot listen on {where}: {cause}.") from None
     try:
-        yield collector.note
+        yield collector.update
     finally:
         server.shutdown()
         server.server_close()
 
 
-class _Latest(Collector):
+class _MetricsCollector(Collector):
+    """Answers each scrape from the latest `RunStatus`."""
+
     def __init__(self) -> None:
         self._status: RunStatus | None = None
 
-    def note(self, status: RunStatus) -> None:
+    def update(self, status: RunStatus) -> None:
         self._status = status
 
     def collect(self) -> Iterator[Metric]:

@@ -1,4 +1,4 @@
-"""Plans for people: the rate, the places, what sets the limit, and what would change it."""
+"""Plans as text: the rate, the placement, the bottleneck, and what would change them."""
 
 import math
 from collections import Counter
@@ -12,9 +12,11 @@ from anabranch.model.placement.loads import Load
 from anabranch.model.placement.measures import Move
 from anabranch.model.placement.plan import Plan
 from anabranch.model.units import format_duration, format_rate
-from anabranch.report.console import plain_table, say, show_table
+from anabranch.report.console import open_console, plain_table, say, show_table
 
 _ROWS = 20
+UPGRADE_COLUMNS = ("upgrade", "sustains", "change")
+LOSS_COLUMNS = ("without", "sustains", "change", "")
 
 
 def headline(plan: Plan) -> str:
@@ -22,22 +24,20 @@ def headline(plan: Plan) -> str:
     return f"{plan.pipeline.name} sustains {rate} of input on {counted(plan.nodes_used, 'node')}."
 
 
-def standing(plan: Plan) -> list[str]:
+def summary_lines(plan: Plan) -> list[str]:
     return [*filter(None, [_proof(plan), _headroom(plan), _sources(plan), _latency(plan)])]
 
 
 def show_plan(console: Console, plan: Plan) -> None:
     say(console, headline(plan), "bold")
-    for line in standing(plan):
+    for line in summary_lines(plan):
         say(console, line)
     say(console)
-    table = plain_table("operator", "replicas", "nodes", numbers=("replicas",))
-    for operator, counts in plan.placement.items():
-        table.add_row(operator, str(sum(counts.values())), spread(counts))
-    show_table(console, table)
+    rows = [(name, str(sum(on.values())), spread(on)) for name, on in plan.placement.items()]
+    show_table(console, plain_table(("operator", "replicas", "nodes"), rows, numbers=[1]))
     say(console)
     if plan.bottleneck:
-        _show_limit(console, plan, plan.bottleneck)
+        _show_bottleneck(console, plan, plan.bottleneck)
     else:
         say(console, "Nothing sets a limit: no limited link is in use, and no capacity is stated.")
     if plan.moves is not None:
@@ -49,18 +49,12 @@ def _proof(plan: Plan) -> str | None:
     if plan.strategy not in ("optimal", "cp"):
         if plan.optimal:
             return "No placement sustains more."
-        return (
-            None
-            if math.isinf(plan.upper_bound_bps)
-            else f"The best placement sustains up to {bound}."
-        )
+        is_known = not math.isinf(plan.upper_bound_bps)
+        return f"The best placement sustains up to {bound}." if is_known else None
     if plan.rate_bps and plan.best_mst_bps is not None:
         asked, best = format_rate(plan.rate_bps), format_rate(plan.best_mst_bps)
-        more = (
-            f" More nodes raise the rate to {best}."
-            if plan.best_mst_bps > plan.mst_bps * 1.0001
-            else ""
-        )
+        could_gain = plan.best_mst_bps > plan.mst_bps * 1.0001
+        more = f" More nodes raise the rate to {best}." if could_gain else ""
         if plan.optimal:
             return f"No fewer nodes sustain {asked} (proved in {seconds}).{more}"
         return f"This is the best found for {asked} in {seconds}; it is not proved.{more}"
@@ -95,7 +89,7 @@ def _latency(plan: Plan) -> str | None:
     return f"The longest path has {format_duration(seconds)} of link latency." if seconds else None
 
 
-def _show_limit(console: Console, plan: Plan, limit: Load) -> None:
+def _show_bottleneck(console: Console, plan: Plan, limit: Load) -> None:
     streams = sorted(limit.streams.items(), key=lambda item: -item[1])
     if limit.kind == "no_route":
         needing = listing(f"{sender} -> {reader}" for (sender, reader), _ in streams)
@@ -122,42 +116,41 @@ def _show_moves(console: Console, moves: tuple[Move, ...]) -> None:
         say(console, f"  {move.operator}: {way}{f' x{count}' if count > 1 else ''}")
 
 
-def show_check(console: Console, plan: Plan) -> None:
-    show_plan(console, plan)
+def show_check(plan: Plan) -> None:
+    show_plan(console := open_console(), plan)
     loads, rate = plan.evaluation.loads, plan.rate_bps or plan.mst_bps
     if not loads or not rate:
         return
     numbers = ("full", "load", "capacity", *(["exceeding"] if plan.rate_bps else []))
-    table = plain_table(f"at {format_rate(rate)}", *numbers, numbers=numbers)
+    columns, rows = (f"at {format_rate(rate)}", *numbers), []
     shown = max(_ROWS, sum(load.utilisation(rate) > 1 for load in loads))
     for load in loads[:shown]:
         rates = [load.per_input * rate, load.capacity, load.exceeding_bps(rate)][: len(numbers) - 1]
         cells = [format_rate(bps) if bps and load.kind != "replica" else "" for bps in rates]
         full = f"{load.utilisation(rate):.0%}" if load.capacity else ""
-        table.add_row(load.describe().removeprefix("the "), full, *cells)
+        rows.append((load.describe().removeprefix("the "), full, *cells))
     say(console)
-    show_table(console, table)
+    show_table(console, plain_table(columns, rows, numbers=range(1, len(columns))))
     if len(loads) > shown:
         say(console, f"{len(loads) - shown:,} more are less full; --json lists them all.")
     if plan.exceeding_bps is not None:
         say(console, f"The links are exceeded by {format_rate(plan.exceeding_bps)} in total.")
 
 
-def show_comparison(console: Console, plans: Mapping[str, Plan]) -> None:
+def cost_cells(plan: Plan) -> tuple[str, str]:
+    """The traffic between nodes and the time to solve, for a comparison's table."""
+    return format_rate(plan.traffic_bps), format_duration(plan.solve_seconds)
+
+
+def show_comparison(plans: Mapping[str, Plan]) -> None:
     best = max((plan.mst_bps for plan in plans.values()), default=0)
-    numbers = ("sustains", "of the best", "nodes", "between nodes", "time")
-    table = plain_table("strategy", *numbers, "", numbers=numbers)
+    columns = ("strategy", "sustains", "of the best", "nodes", "between nodes", "time", "")
+    rows = []
     for name, plan in plans.items():
-        table.add_row(
-            name,
-            format_rate(plan.mst_bps),
-            f"{1 if plan.mst_bps == best else plan.mst_bps / best:.0%}",
-            str(plan.nodes_used),
-            format_rate(plan.traffic_bps),
-            format_duration(plan.solve_seconds),
-            "proved best" if plan.optimal else "",
-        )
-    show_table(console, table)
+        share = f"{1 if plan.mst_bps == best else plan.mst_bps / best:.0%}"
+        cells = format_rate(plan.mst_bps), share, str(plan.nodes_used), *cost_cells(plan)
+        rows.append((name, *cells, "proved best" if plan.optimal else ""))
+    show_table(console := open_console(), plain_table(columns, rows, numbers=range(1, 6)))
     say(console, "The traffic between nodes is at each strategy's own rate.", "dim")
 
 
@@ -165,24 +158,21 @@ def show_explanation(console: Console, explanation: Explanation) -> None:
     base = explanation.mst_bps
     say(console)
     if explanation.upgrades:
-        table = plain_table("upgrade", "sustains", "change", numbers=("sustains", "change"))
-        for upgrade in explanation.upgrades:
-            table.add_row(upgrade.description, *outcome(upgrade.mst_bps, upgrade.optimal, base))
-        show_table(console, table)
+        show_table(console, plain_table(UPGRADE_COLUMNS, upgrade_rows(explanation), numbers=(1, 2)))
         say(console)
     elif not math.isinf(base):
-        say(
-            console,
-            "No single upgrade was found that raises the rate: several limits bind at once.\n",
-        )
+        text = "No single upgrade was found that raises the rate: several limits bind at once.\n"
+        say(console, text)
     harmless = [loss.node for loss in explanation.node_losses if loss.mst_bps >= base * (1 - 1e-6)]
     harmful = [loss for loss in explanation.node_losses if loss.mst_bps < base * (1 - 1e-6)]
     if harmful:
-        table = plain_table("without", "sustains", "change", "", numbers=("sustains", "change"))
+        rows = []
         for loss in harmful[:_ROWS]:
-            cells = outcome(loss.mst_bps, loss.optimal, base) if loss.mst_bps else ("nothing", "")
-            table.add_row(loss.node, *cells, (loss.reason or "").split(". ")[0])
-        show_table(console, table)
+            cells = (
+                rate_cells(loss.mst_bps, loss.optimal, base) if loss.mst_bps else ("nothing", "")
+            )
+            rows.append((loss.node, *cells, (loss.reason or "").split(". ")[0]))
+        show_table(console, plain_table(LOSS_COLUMNS, rows, numbers=(1, 2)))
     if len(harmful) > _ROWS:
         say(console, f"{len(harmful) - _ROWS:,} more cost less; --json lists them all.")
     if harmless:
@@ -191,6 +181,11 @@ def show_explanation(console: Console, explanation: Explanation) -> None:
         say(console, f"The time limit left {counted(explanation.untried, 'change')} untried.")
 
 
-def outcome(mst_bps: float, is_proved: bool, base: float) -> tuple[str, str]:
+def upgrade_rows(explanation: Explanation) -> list[tuple[str, str, str]]:
+    base = explanation.mst_bps
+    return [(u.description, *rate_cells(u.mst_bps, u.optimal, base)) for u in explanation.upgrades]
+
+
+def rate_cells(mst_bps: float, is_proved: bool, base: float) -> tuple[str, str]:
     rate = ("" if is_proved else "at least ") + format_rate(mst_bps)
     return rate, "" if math.isinf(mst_bps) or math.isinf(base) else f"{mst_bps / base - 1:+.1%}"

@@ -22,10 +22,10 @@ _DRAINING = "Stopping: the records under way are being finished. Ctrl-C again ab
 
 @contextlib.contextmanager
 def run_display(as_json: bool) -> Iterator["RunDisplay"]:
-    """Also keeps what the flow and its workers print out of the JSON and the live table."""
+    """Yields the display, and redirects what the flow prints away from the JSON and the table."""
     with contextlib.ExitStack() as stack:
-        progress = open_console(stack.enter_context(_own_copy(sys.stderr)))
-        results = None if as_json else open_console(stack.enter_context(_own_copy(sys.stdout)))
+        progress = open_console(stack.enter_context(_duplicate(sys.stderr)))
+        results = None if as_json else open_console(stack.enter_context(_duplicate(sys.stdout)))
         display = RunDisplay(progress, results)
         stack.callback(display.close)
         if _can_redraw(progress):
@@ -41,7 +41,7 @@ def _can_redraw(console: Console) -> bool:
     return console.is_terminal and not console.is_dumb_terminal
 
 
-def _own_copy(stream: TextIO | None) -> TextIO:
+def _duplicate(stream: TextIO | None) -> TextIO:
     if stream is None:
         raise OSError("standard output or standard error is closed")
     return os.fdopen(
@@ -118,7 +118,10 @@ class RunDisplay:
             if self._live:
                 self._live.start()
         else:
-            self._say_changes(previous, status)
+            if status.stopped and not previous.stopped:
+                say(self._console, _DRAINING, "yellow")
+            for line, style in _changes(previous, status):
+                say(self._console, f"{status.seconds:6.1f} s  {line}", style)
         if self._live:
             self._live.update(_live_table(status), refresh=True)
         elif status.seconds >= self._line_at + _LINE_SECONDS:
@@ -129,42 +132,37 @@ class RunDisplay:
             ]
             say(self._console, f"{status.seconds:6.1f} s  {' | '.join(parts)}")
 
-    def _say_changes(self, previous: RunStatus, status: RunStatus) -> None:
-        if status.stopped and not previous.stopped:
-            say(self._console, _DRAINING, "yellow")
-        if status.waiting and status.waiting != previous.waiting:
-            line = f"{status.waiting} Waiting for it to come back."
-            say(self._console, f"{status.seconds:6.1f} s  {line}", "yellow")
-        for crash in status.crashes[len(previous.crashes) :]:
-            line = f"{crash}. Going back to the last snapshot."
-            say(self._console, f"{status.seconds:6.1f} s  {line}", "yellow")
-        for name, now in status.operators.items():
-            before = previous.operators[name]
-            changes = [
-                f"{sign}{counted(count, 'replica')}"
-                for sign, count in (
-                    ("+", now.duplications - before.duplications),
-                    ("-", now.deletions - before.deletions),
-                )
-                if count
-            ]
-            if moved := now.moves - before.moves:
-                changes.append(f"{counted(moved, 'replica')} moved")
-            if changes:
-                where = f" ({spread(now.nodes)})" if status.plan and now.nodes else ""
-                # A replica that has moved may be there twice for a moment.
-                line = (
-                    f"{name}: {', '.join(changes)}{'' if moved else f', now {now.replicas}{where}'}"
-                )
-                say(self._console, f"{status.seconds:6.1f} s  {line}", "cyan")
-        for note in status.notes_since(previous.seconds):
-            say(self._console, f"{status.seconds:6.1f} s  {note.operator}: {note.cause}", "yellow")
+
+def _changes(previous: RunStatus, status: RunStatus) -> Iterator[tuple[str, str]]:
+    """A line and its colour for each thing that happened between two statuses."""
+    if status.waiting and status.waiting != previous.waiting:
+        yield f"{status.waiting} Waiting for it to come back.", "yellow"
+    for crash in status.crashes[len(previous.crashes) :]:
+        yield f"{crash}. Going back to the last snapshot.", "yellow"
+    for name, now in status.operators.items():
+        before = previous.operators[name]
+        changes = []
+        if added := now.duplications - before.duplications:
+            changes.append(f"+{counted(added, 'replica')}")
+        if deleted := now.deletions - before.deletions:
+            changes.append(f"-{counted(deleted, 'replica')}")
+        if moved := now.moves - before.moves:
+            # No total follows, since a moving replica counts on both nodes for a moment.
+            changes.append(f"{counted(moved, 'replica')} moved")
+        elif changes:
+            where = f" ({spread(now.nodes)})" if status.plan and now.nodes else ""
+            changes.append(f"now {now.replicas}{where}")
+        if changes:
+            yield f"{name}: {', '.join(changes)}", "cyan"
+    for note in status.notes_since(previous.seconds):
+        yield f"{note.operator}: {note.cause}", "yellow"
 
 
 def _live_table(status: RunStatus) -> RenderableType:
-    numbers = ("replicas", "records/s", "backlog", "records in")
-    table = plain_table("operator", *numbers, *(["nodes"] if status.plan else []), numbers=numbers)
+    columns = ["operator", "replicas", "records/s", "backlog", "records in"]
+    rows = []
     for name, op in status.operators.items():
         cells = [name, str(op.replicas), f"{op.rate:,.0f}", f"{op.backlog:,}", f"{op.records_in:,}"]
-        table.add_row(*cells, *([spread(op.nodes)] if status.plan else []))
+        rows.append([*cells, spread(op.nodes)] if status.plan else cells)
+    table = plain_table([*columns, "nodes"] if status.plan else columns, rows, numbers=range(1, 5))
     return Group(Text(f"\nRunning for {status.seconds:.0f} s", "bold"), table)

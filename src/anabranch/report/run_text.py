@@ -1,26 +1,21 @@
-"""A finished run, for people and as JSON."""
+"""A finished run, as text and as JSON."""
 
+import sys
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any
-
-from rich.console import Console
 
 from anabranch.formats.parsing.fields import FORMAT
 from anabranch.formats.plan_file import plan_data
 from anabranch.model.errors import counted, spread
 from anabranch.model.history import Decision
-from anabranch.report.console import plain_table, say, show_table
+from anabranch.report.console import open_console, plain_table, say, show_table
 from anabranch.runtime.supervisor.status import RunStatus
 
-RUN_COLUMNS = (
-    "operator",
-    "records in",
-    "records out",
-    "peak replicas",
-    "duplications",
-    "deletions",
-)
+# Attributes of `OperatorStatus`. The table shows both groups, and the JSON adds a few more.
+_RECORD_TOTALS = ("records_in", "records_out")
+_SCALING_TOTALS = ("peak_replicas", "duplications", "deletions")
+RUN_COLUMNS = ("operator", *(key.replace("_", " ") for key in _RECORD_TOTALS + _SCALING_TOTALS))
 
 
 def run_headline(status: RunStatus) -> str:
@@ -29,11 +24,10 @@ def run_headline(status: RunStatus) -> str:
 
 def run_rows(status: RunStatus) -> Iterator[list[str]]:
     for name, op in status.operators.items():
-        counts = (op.records_in, op.records_out, op.peak_replicas, op.duplications, op.deletions)
-        yield [name, *(f"{count:,}" for count in counts)]
+        yield [name, *(f"{getattr(op, key):,}" for key in _RECORD_TOTALS + _SCALING_TOTALS)]
 
 
-def action(decision: Decision) -> str:
+def describe_action(decision: Decision) -> str:
     nodes = Counter(decision.targets)
     targets = spread(nodes) if len(nodes) > 1 else "".join(nodes)
     if decision.kind == "move":
@@ -43,12 +37,11 @@ def action(decision: Decision) -> str:
     return f"+{counted(len(decision.targets), 'replica')} on {targets}"
 
 
-def show_run(console: Console, status: RunStatus) -> None:
+def show_run(status: RunStatus) -> None:
+    console = open_console(sys.stderr if status.uses_stdout else None)
     say(console, run_headline(status), "bold")
-    table = plain_table(*RUN_COLUMNS, numbers=RUN_COLUMNS[1:])
-    for row in run_rows(status):
-        table.add_row(*row)
-    show_table(console, table)
+    numbers = range(1, len(RUN_COLUMNS))
+    show_table(console, plain_table(RUN_COLUMNS, run_rows(status), numbers))
     for line in remarks(status):
         say(console, line, "yellow")
 
@@ -67,16 +60,7 @@ def remarks(status: RunStatus) -> Iterator[str]:
 
 
 def run_data(status: RunStatus) -> dict[str, Any]:
-    keys = (
-        "records_in",
-        "records_out",
-        "errors",
-        "late",
-        "peak_replicas",
-        "duplications",
-        "deletions",
-        "moves",
-    )
+    keys = (*_RECORD_TOTALS, "errors", "late", *_SCALING_TOTALS, "moves")
     return {
         "format": FORMAT,
         "seconds": status.seconds,

@@ -1,16 +1,14 @@
-"""A finished simulation, for people and as JSON."""
+"""A finished simulation, as text and as JSON."""
 
 from collections.abc import Sequence
 from dataclasses import asdict, fields
 from typing import Any
 
-from rich.console import Console
-
 from anabranch.formats.parsing.fields import FORMAT
 from anabranch.formats.plan_file import plan_data
 from anabranch.model.errors import counted
 from anabranch.model.units import format_duration
-from anabranch.report.console import plain_table, say, show_table
+from anabranch.report.console import open_console, plain_table, say, show_table
 from anabranch.simulation.result import Simulation
 
 _BARS = "▁▂▃▄▅▆▇█"
@@ -28,26 +26,21 @@ def simulation_headlines(result: Simulation) -> tuple[str, str]:
     )
 
 
-def show_simulation(console: Console, result: Simulation) -> None:
-    for line, style in zip(simulation_headlines(result), ("bold", None), strict=True):
-        say(console, line, style)
+def show_simulation(result: Simulation) -> None:
+    records, delay_and_cost = simulation_headlines(result)
+    say(console := open_console(), records, "bold")
+    say(console, delay_and_cost)
     say(console)
-    numbers = ("mean", "peak", "duplications", "deletions")
-    table = plain_table("", *numbers, "over time", numbers=numbers)
     timeline = result.timeline
-
-    def add_series(name: str, values: Sequence[float]) -> None:
-        mean = sum(values) / len(values)
-        table.add_row(name, f"{mean:,.0f}", f"{max(values):,.0f}", "", "", _bars(values))
-
-    add_series("records/s offered", [moment.offered for moment in timeline])
+    rows = [_series_row("records/s offered", [moment.offered for moment in timeline])]
     for name, operator in result.operators.items():
         counts = (operator.peak_replicas, operator.duplications, operator.deletions)
         bars = _bars([moment.replicas[name] for moment in timeline])
         cells = (f"{operator.mean_replicas:,.1f}", *(f"{count:,}" for count in counts))
-        table.add_row(f"replicas of {name}", *cells, bars)
-    add_series("backlog", [moment.backlog for moment in timeline])
-    show_table(console, table)
+        rows.append([f"replicas of {name}", *cells, bars])
+    rows.append(_series_row("backlog", [moment.backlog for moment in timeline]))
+    columns = ("", "mean", "peak", "duplications", "deletions", "over time")
+    show_table(console, plain_table(columns, rows, numbers=range(1, 5)))
     for name, operator in result.operators.items():
         if operator.moves:
             say(console, f"{name} moved {counted(operator.moves, 'replica')} to another node.")
@@ -57,6 +50,10 @@ def show_simulation(console: Console, result: Simulation) -> None:
         say(console, f"At {note.time:,.0f} s, {note.operator}: {note.cause}.", "yellow")
     if len(result.notes) > _NOTES_SHOWN:
         say(console, f"--json lists {len(result.notes) - _NOTES_SHOWN:,} more.")
+
+
+def _series_row(name: str, values: Sequence[float]) -> list[str]:
+    return [name, f"{sum(values) / len(values):,.0f}", f"{max(values):,.0f}", "", "", _bars(values)]
 
 
 def _bars(values: Sequence[float]) -> str:

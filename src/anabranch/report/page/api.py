@@ -1,4 +1,4 @@
-"""`to_html`."""
+"""`to_html`, which chooses the sections for each kind of result."""
 
 from collections.abc import Mapping
 

@@ -7,9 +7,9 @@ from anabranch.emulation.api import Measurement
 from anabranch.model.errors import InputError
 from anabranch.model.history import Decision, Moment, Note
 from anabranch.model.units import format_rate
-from anabranch.report.measurement_text import verdict
+from anabranch.report.measurement_text import measurement_headline
 from anabranch.report.page.markup import BLUE, GREY, ORANGE, RED, Spec, chart, label, table, tag
-from anabranch.report.run_text import RUN_COLUMNS, action, remarks, run_headline, run_rows
+from anabranch.report.run_text import RUN_COLUMNS, describe_action, remarks, run_headline, run_rows
 from anabranch.report.simulation_text import simulation_headlines
 from anabranch.runtime.supervisor.status import RunStatus
 from anabranch.simulation.result import Simulation
@@ -37,9 +37,8 @@ def _simulation(result: Simulation) -> list[str]:
 
 
 def _run(status: RunStatus) -> list[str]:
-    lines = [
-        tag("p", line) for line in (*remarks(status), *(f"Crash: {c}." for c in status.crashes))
-    ]
+    crashes = [f"Crash: {cause}." for cause in status.crashes]
+    lines = [tag("p", line) for line in (*remarks(status), *crashes)]
     totals = table(RUN_COLUMNS, run_rows(status), numbers=range(1, len(RUN_COLUMNS)))
     history = _history(status.timeline, status.decisions, status.notes)
     return [tag("h1", run_headline(status)), totals, *lines, *history]
@@ -48,7 +47,7 @@ def _run(status: RunStatus) -> list[str]:
 def _history(
     timeline: Sequence[Moment], decisions: Sequence[Decision], notes: Sequence[Note]
 ) -> list[str]:
-    rows = [(one.time, one.operator, action(one), one.reason) for one in decisions]
+    rows = [(one.time, one.operator, describe_action(one), one.reason) for one in decisions]
     rows += [(one.time, one.operator, "held back", one.cause) for one in notes]
     rows.sort(key=lambda row: row[0])
     cells = [(f"{time:,.1f} s", *rest) for time, *rest in rows[-_MOST_ROWS:]]
@@ -61,7 +60,7 @@ def _history(
 
 
 def _panels(timeline: Sequence[Moment], decisions: Sequence[Decision]) -> str:
-    # Of each stretch the moment with the most backlog, so that no peak is lost.
+    # Thin a long timeline to the moment with the most backlog in each stretch, to keep its peaks.
     step = -(-len(timeline) // _MOST_POINTS)
     stretches = (timeline[start : start + step] for start in range(0, len(timeline), step))
     moments = [max(stretch, key=lambda moment: moment.backlog) for stretch in stretches]
@@ -117,7 +116,7 @@ def _markers(
         "yaxis": "y3",
         "mode": "markers",
         "marker": {"symbol": [_SYMBOLS[one.kind] for one in decisions], "size": 9, "color": colour},
-        "hovertext": [label(f"{name}: {action(one)}", one.reason) for one in decisions],
+        "hovertext": [label(f"{name}: {describe_action(one)}", one.reason) for one in decisions],
         "hoverinfo": "text",
         "legendgroup": f"True {name}",
         "showlegend": False,
@@ -128,16 +127,14 @@ def _measurement(result: Measurement) -> list[str]:
     trials = sorted(result.trials, key=lambda trial: trial.offered_bps)
     top, predicted = 1.1 * trials[-1].offered_bps / 1e6, result.predicted_mst_bps / 1e6
 
-    def guide(name: str, x: Sequence[float], colour: str) -> Spec:
-        return {
-            "x": x,
-            "y": [0, top],
-            "mode": "lines",
-            "name": name,
-            "line": {"color": colour, "dash": "dot"},
-        }
+    def reference_line(name: str, x: Sequence[float], colour: str) -> Spec:
+        line = {"color": colour, "dash": "dot"}
+        return {"x": x, "y": [0, top], "mode": "lines", "name": name, "line": line}
 
-    data = [guide("all of it", [0, top], GREY), guide("predicted MST", [predicted] * 2, ORANGE)]
+    data = [
+        reference_line("all of it", [0, top], GREY),
+        reference_line("predicted MST", [predicted] * 2, ORANGE),
+    ]
     for name, colour, flat in (("backlog flat", BLUE, True), ("backlog grows", RED, False)):
         own = [trial for trial in trials if trial.flat == flat]
         x, y = [t.offered_bps / 1e6 for t in own], [t.sustained_bps / 1e6 for t in own]
@@ -152,7 +149,7 @@ def _measurement(result: Measurement) -> list[str]:
         for t in trials
     ]
     return [
-        tag("h1", verdict(result)),
+        tag("h1", measurement_headline(result)),
         chart("The trials", data, layout, 380),
         table(("offered", "sustained", "into the sinks", "cores busy"), rows, numbers=range(4)),
     ]

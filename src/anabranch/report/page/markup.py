@@ -69,7 +69,7 @@ def table(
 
 
 def chart(about: str, data: Sequence[Spec], layout: Mapping[str, Any], height: int) -> str:
-    """Names in it must have gone through `label`."""
+    """A Plotly chart. The caller must escape users' names in it with `label`."""
     spec = json.dumps({"data": data, "layout": {**_LAYOUT, **layout}}, allow_nan=False)
     return (
         f'<div role="img" aria-label="{escape(about)}" style="height: {height}px" '
@@ -78,13 +78,13 @@ def chart(about: str, data: Sequence[Spec], layout: Mapping[str, Any], height: i
 
 
 def label(*lines: str, most: int = 200) -> str:
-    """Plotly reads tags in any text that it shows."""
+    """Shorten and escape lines for a chart, since Plotly interprets HTML tags in its text."""
     cut = (line if len(line) <= most else line[: most - 1] + "…" for line in lines)
     return "<br>".join(escape(line, quote=False) for line in cut)
 
 
 def bars(about: str, rows: Sequence[tuple[str, float, str, str]], axis: Spec) -> str:
-    """Each row has a name, a length, the words beside it and a colour."""
+    """A bar chart. Each row has a name, a length, the text beside the bar, and a colour."""
     names, lengths, words, colours = zip(*rows, strict=True)
     places = list(range(len(rows)))
     trace = {

@@ -22,31 +22,29 @@ _NodeNames = tuple[str, str]
 
 
 def network_map(plan: Plan, bps: float) -> list[str]:
-    """At an input of `bps`."""
-    held: dict[str, Counter[str]] = defaultdict(Counter)
+    """The section that shows replicas and link loads at an input of `bps`."""
+    replicas_on: dict[str, Counter[str]] = defaultdict(Counter)
     for operator, nodes in plan.placement.items():
         for node, count in nodes.items():
-            held[node][operator] = count
+            replicas_on[node][operator] = count
     links = _links(plan, bps)
     drawn = sorted(links, key=links.__getitem__, reverse=True)[:_MOST_LINKS]
     is_small = len(plan.network.nodes) <= _RING_NODES
-    names = (
-        list(plan.network.index) if is_small else [*{*held, *(n for ends in drawn for n in ends)}]
-    )
-    places = _places(plan, names, held, drawn)
+    in_use = {*replicas_on, *(node for ends in drawn for node in ends)}
+    names = list(plan.network.index if is_small else in_use)
+    positions = _positions(plan, names, replicas_on, drawn)
     is_ring = len(names) <= _RING_NODES
-    data = [_arrow(places, link, *links[link], is_ring) for link in reversed(drawn)]
-    if plan.bottleneck and plan.bottleneck.names in drawn:
-        data[-1 - drawn.index((plan.bottleneck.names[0], plan.bottleneck.names[1]))]["line"][
-            "width"
-        ] = 6
-    data += [_nodes(plan, bps, places, held, drawn, is_ring), *_key()]
+    data = [_arrow(positions, link, *links[link], is_ring) for link in reversed(drawn)]
+    for link, arrow in zip(reversed(drawn), data, strict=True):
+        if plan.bottleneck and plan.bottleneck.names == link:
+            arrow["line"]["width"] = 6
+    data += [_nodes(plan, bps, positions, replicas_on, drawn, is_ring), *_legend()]
     hidden = {"visible": False}
     layout = {
         "xaxis": hidden | {"range": [-1.55, 1.55] if is_ring else [-1.1, 1.1]},
         "yaxis": hidden | {"range": [-1.4, 1.4] if is_ring else [-1.12, 1.12]},
         "legend": {"orientation": "h", "y": 0, "itemclick": False, "itemdoubleclick": False},
-        "annotations": list(_pointer(plan, places, is_ring)),
+        "annotations": list(_bottleneck_label(plan, positions, is_ring)),
     }
     about = (
         "Arrows are links in use. A node has the colour of its fullest uplink, downlink or replica."
@@ -68,7 +66,7 @@ def shade(fullness: float) -> str:
 
 
 def _links(plan: Plan, bps: float) -> dict[_NodeNames, tuple[float, float]]:
-    """How full each hop is, and what it carries. Unlimited ones count too."""
+    """The utilisation and traffic of each link in use, including those that are unlimited."""
     network, sizes = plan.network, replica_counts(plan.placement)
     carried: dict[tuple[int, int], float] = defaultdict(float)
     streams = rates_of(plan.pipeline, sizes).streams
@@ -85,16 +83,21 @@ def _links(plan: Plan, bps: float) -> dict[_NodeNames, tuple[float, float]]:
     }
 
 
-def _places(
-    plan: Plan, names: Sequence[str], held: Mapping[str, Counter[str]], links: Sequence[_NodeNames]
+def _positions(
+    plan: Plan,
+    names: Sequence[str],
+    replicas_on: Mapping[str, Counter[str]],
+    links: Sequence[_NodeNames],
 ) -> dict[str, Point]:
-    """Round a ring, or in columns, in the order in which records come to them."""
+    """Lay the nodes out in a ring or in columns, in the order in which records reach them."""
     depths: dict[str, float] = {}
     for name, operator in plan.pipeline.operators.items():
         depths[name] = 1 + max((depths[one.sender] for one in operator.inputs), default=-1)
-    order = {node: mean(map(depths.__getitem__, held[node].elements())) for node in held}
+    order = {
+        node: mean(map(depths.__getitem__, replicas_on[node].elements())) for node in replicas_on
+    }
     for node in names:
-        near = [order[n] for link in links if node in link for n in link if n in held]
+        near = [order[n] for link in links if node in link for n in link if n in replicas_on]
         order.setdefault(node, mean(near) if near else math.inf)
     ranked = sorted(names, key=lambda node: (order[node], plan.network.index[node]))
     if len(ranked) <= _RING_NODES:
@@ -109,27 +112,24 @@ def _places(
 
 
 def _middle(start: Point, end: Point, is_ring: bool) -> Point:
-    """A little to one side, so that the two directions part and miss the nodes between."""
+    """An arrow's midpoint, shifted sideways so that it clears other nodes and the reverse arrow."""
     (x0, y0), (x1, y1), bend = start, end, 0.05 if is_ring else 0.12
     return (x0 + x1) / 2 + bend * (y1 - y0), (y0 + y1) / 2 - bend * (x1 - x0)
 
 
 def _arrow(
-    places: Mapping[str, Point], link: _NodeNames, full: float, bps: float, is_ring: bool
+    positions: Mapping[str, Point], link: _NodeNames, full: float, bps: float, is_ring: bool
 ) -> Spec:
-    start, end = places[link[0]], places[link[1]]
+    start, end = positions[link[0]], positions[link[1]]
     x, y = zip(start, _middle(start, end, is_ring), end, strict=True)
     share = "no route" if full == math.inf else f"{full:.0%} full" if full else "unlimited"
     colour = shade(full) if full else GREY
+    width = 1 + (3 if is_ring else 1) * min(full, 1)
     return {
         "x": x,
         "y": y,
         "mode": "lines+markers",
-        "line": {
-            "shape": "spline",
-            "color": colour,
-            "width": 1 + (3 if is_ring else 1) * min(full, 1),
-        },
+        "line": {"shape": "spline", "color": colour, "width": width},
         "marker": {
             "symbol": "arrow",
             "angleref": "previous",
@@ -147,8 +147,8 @@ def _arrow(
 def _nodes(
     plan: Plan,
     bps: float,
-    places: Mapping[str, Point],
-    held: Mapping[str, Counter[str]],
+    positions: Mapping[str, Point],
+    replicas_on: Mapping[str, Counter[str]],
     links: Sequence[_NodeNames],
     is_ring: bool,
 ) -> Spec:
@@ -157,26 +157,28 @@ def _nodes(
         for load in reversed(plan.evaluation.loads)
         if load.kind in ("uplink", "downlink", "replica")
     }
-    named = set(places) if len(places) <= 60 else {node for link in links[:4] for node in link}
+    named = (
+        set(positions) if len(positions) <= 60 else {node for link in links[:4] for node in link}
+    )
     texts, hovers, colours = [], [], []
-    for node in places:
-        here, load = held.get(node, Counter()), own.get(node)
+    for node in positions:
+        here, load = replicas_on.get(node, Counter()), own.get(node)
         lines = [spread({name: count}) for name, count in here.items()]
         if len(lines) > _MOST_LISTED:
-            lines = [", ".join(lines)] if len(places) > 8 else lines
+            lines = [", ".join(lines)] if len(positions) > 8 else lines
         title = f"<b>{label(node, most=24)}</b>" * (node in named)
         texts.append("<br>".join([title, label(*lines, most=36)]) if is_ring and here else title)
         slots = plan.network.nodes[plan.network.index[node]].slots
         fullest = [f"{load.describe()}: {load.utilisation(bps):.0%} full"] if load else []
         hovers.append(label(node, f"{here.total()} of {slots} slots", spread(here), *fullest))
         colours.append(shade(load.utilisation(bps)) if load else "#44505f" if here else "#fff")
-    x, y = zip(*places.values(), strict=True)
+    x, y = zip(*positions.values(), strict=True)
     sides = [
         f"{'top' if b > 0.3 else 'bottom' if b < -0.3 else 'middle'} "
         f"{'right' if a > 0.2 else 'left' if a < -0.2 else 'center'}"
-        for a, b in places.values()
+        for a, b in positions.values()
     ]
-    size = 24 if is_ring else 15 if len(places) <= 60 else 8
+    size = 24 if is_ring else 15 if len(positions) <= 60 else 8
     return {
         "x": x,
         "y": y,
@@ -191,24 +193,19 @@ def _nodes(
     }
 
 
-def _key() -> Iterator[Spec]:
+def _legend() -> Iterator[Spec]:
     names = [f"under {edge:.0%}" for edge in _EDGES] + ["full"]
     for name, colour in zip(names, _SHADES, strict=True):
-        yield {
-            "x": [None],
-            "y": [None],
-            "mode": "lines",
-            "name": name,
-            "line": {"color": colour, "width": 5},
-        }
+        line = {"color": colour, "width": 5}
+        yield {"x": [None], "y": [None], "mode": "lines", "name": name, "line": line}
 
 
-def _pointer(plan: Plan, places: Mapping[str, Point], is_ring: bool) -> Iterator[Spec]:
-    if not (limit := plan.bottleneck) or limit.names[-1] not in places:
+def _bottleneck_label(plan: Plan, positions: Mapping[str, Point], is_ring: bool) -> Iterator[Spec]:
+    if not (limit := plan.bottleneck) or limit.names[-1] not in positions:
         return
-    x, y = places[limit.names[-1]]
-    if limit.kind in ("link", "no_route") and limit.names[0] in places:
-        x, y = _middle(places[limit.names[0]], (x, y), is_ring)
+    x, y = positions[limit.names[-1]]
+    if limit.kind in ("link", "no_route") and limit.names[0] in positions:
+        x, y = _middle(positions[limit.names[0]], (x, y), is_ring)
     yield {
         "x": x,
         "y": y,

@@ -8,10 +8,10 @@ from anabranch.model.placement.explanation import Explanation
 from anabranch.model.placement.loads import replica_counts
 from anabranch.model.placement.plan import Plan
 from anabranch.model.placement.rates import rates_of, source_shares
-from anabranch.model.units import format_duration, format_rate
+from anabranch.model.units import format_rate
+from anabranch.report import plan_text
 from anabranch.report.page.markup import BLUE, GREY, bars, chart, label, table, tag
 from anabranch.report.page.network_map import network_map, shade
-from anabranch.report.plan_text import headline, outcome, standing
 
 _MOST_BARS = 12
 _WITHOUT_A_LIMIT_BPS = 1e6
@@ -20,9 +20,12 @@ _WITHOUT_A_LIMIT_BPS = 1e6
 def plan_sections(plan: Plan) -> list[str]:
     has_rate = plan.rate_bps or 0 < plan.mst_bps < math.inf
     bps = (plan.rate_bps or plan.mst_bps) if has_rate else _WITHOUT_A_LIMIT_BPS
-    lines = [*standing(plan), f"All figures below are at {format_rate(bps)} of input."]
+    lines = [
+        *plan_text.summary_lines(plan),
+        f"All figures below are at {format_rate(bps)} of input.",
+    ]
     return [
-        tag("h1", headline(plan)),
+        tag("h1", plan_text.headline(plan)),
         tag("p", " ".join(lines)),
         *network_map(plan, bps),
         *_fullest(plan, bps),
@@ -62,7 +65,7 @@ def _pipeline(plan: Plan, bps: float) -> list[str]:
         "link": {
             "source": [index[stream.sender] for stream in streams],
             "target": [index[stream.reader] for stream in streams],
-            # A trickle must still show.
+            # A minimum width keeps the smallest streams visible.
             "value": [max(stream.bits, widest / 100) for stream in streams],
             "customdata": [
                 label(f"{s.sender} -> {s.reader}", f"{format_rate(s.bits * bps)}, {s.grouping}")
@@ -86,51 +89,34 @@ def _pipeline(plan: Plan, bps: float) -> list[str]:
 def comparison_sections(plans: Mapping[str, Plan]) -> list[str]:
     finite = [plan.mst_bps for plan in plans.values() if plan.mst_bps < math.inf]
     best, top = max(plan.mst_bps for plan in plans.values()), 1.2 * max(finite, default=1e6)
-    lengths = [
-        (
-            name,
-            min(p.mst_bps, top) / 1e6,
-            format_rate(p.mst_bps),
-            BLUE if p.mst_bps == best else GREY,
-        )
-        for name, p in plans.items()
-    ]
-    rows = [
-        (
-            name,
-            f"{p.nodes_used:,}",
-            format_rate(p.traffic_bps),
-            format_duration(p.solve_seconds),
-            p.bottleneck.describe() if p.bottleneck else "nothing",
-        )
-        for name, p in plans.items()
-    ]
+    lengths, rows = [], []
+    for name, plan in plans.items():
+        colour = BLUE if plan.mst_bps == best else GREY
+        lengths.append((name, min(plan.mst_bps, top) / 1e6, format_rate(plan.mst_bps), colour))
+        limit = plan.bottleneck.describe() if plan.bottleneck else "nothing"
+        rows.append((name, f"{plan.nodes_used:,}", *plan_text.cost_cells(plan), limit))
     title = "The strategies side by side"
+    axis = {"title": {"text": "input sustained (Mbit/s)"}, "visible": best < math.inf}
     return [
         tag("h2", title),
-        bars(
-            title,
-            lengths,
-            {"title": {"text": "input sustained (Mbit/s)"}, "visible": best < math.inf},
-        ),
+        bars(title, lengths, axis),
         table(("strategy", "nodes", "between nodes", "time", "limit"), rows, numbers=(1, 2, 3)),
     ]
 
 
 def explanation_sections(explanation: Explanation) -> list[str]:
     base, sections = explanation.mst_bps, [tag("h2", "The upgrades that help")]
-    upgrades = [(u.description, *outcome(u.mst_bps, u.optimal, base)) for u in explanation.upgrades]
-    if upgrades:
-        sections.append(table(("upgrade", "sustains", "change"), upgrades, numbers=(1, 2)))
+    if upgrades := plan_text.upgrade_rows(explanation):
+        sections.append(table(plan_text.UPGRADE_COLUMNS, upgrades, numbers=(1, 2)))
     else:
         sections.append(tag("p", "No single upgrade was found that raises the rate."))
     losses = [
-        (loss.node, *outcome(loss.mst_bps, loss.optimal, base), loss.reason or "")
+        (loss.node, *plan_text.rate_cells(loss.mst_bps, loss.optimal, base), loss.reason or "")
         for loss in explanation.node_losses
     ]
     if losses:
-        columns = "without", "sustains", "change", ""
-        sections += [tag("h2", "If a node is lost"), table(columns, losses, numbers=(1, 2))]
+        sections.append(tag("h2", "If a node is lost"))
+        sections.append(table(plan_text.LOSS_COLUMNS, losses, numbers=(1, 2)))
     if untried := explanation.untried:
         sections.append(tag("p", f"The time limit left {counted(untried, 'change')} untried."))
     return sections
