@@ -79,8 +79,9 @@ def on_a_terminal(*args, **environment):
 
 def test_colour_and_width_follow_the_terminal():
     yellow = "\x1b[33m"
-    assert yellow in on_a_terminal(*SIMULATE[:4])
-    assert yellow not in on_a_terminal(*SIMULATE[:4], NO_COLOR="1")
+    held_back = [*SIMULATE, "--slots", "5"]  # Too few slots, which a note in yellow reports.
+    assert yellow in on_a_terminal(*held_back)
+    assert yellow not in on_a_terminal(*held_back, NO_COLOR="1")
     assert "\x1b" not in anabranch(*PLAN).stdout
     narrow = on_a_terminal(*PLAN, COLUMNS="30").splitlines()
     assert all(len(line) <= 30 for line in narrow if line.startswith("split"))

@@ -5,6 +5,8 @@ import json
 import random
 from pathlib import Path
 
+import pytest
+
 
 def known_cases(*families):
     folder = Path(__file__).parents[1] / "cases"
@@ -12,6 +14,15 @@ def known_cases(*families):
         json.loads(line)
         for family in families
         for line in (folder / f"{family}.jsonl").read_text().splitlines()
+    ]
+
+
+def seed_blocks(start, stop, size):
+    """Ranges of seeds as parameters. `make test` runs the first, and `make test-sweeps` the rest."""
+    blocks = [range(first, first + size) for first in range(start, stop, size)]
+    return [
+        pytest.param(block, id=str(block), marks=[pytest.mark.sweep] if index else [])
+        for index, block in enumerate(blocks)
     ]
 
 

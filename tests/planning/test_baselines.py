@@ -2,7 +2,7 @@ import signal
 import sys
 
 import pytest
-from support.cases import known_cases, small_case
+from support.cases import known_cases, seed_blocks, small_case
 from support.reference import Reference
 
 from anabranch import InputError, NoPlacementError, compare, load_network, load_pipeline, plan
@@ -53,8 +53,9 @@ def test_partitioning_cuts_the_lightest_stream_and_uses_the_largest_nodes():
 
 
 @pytest.mark.parametrize("strategy", BASELINES)
-def test_a_baseline_keeps_every_rule_whenever_any_placement_does(strategy):
-    for seed in range(300):
+@pytest.mark.parametrize("seeds", seed_blocks(0, 300, 100))
+def test_a_baseline_keeps_every_rule_whenever_any_placement_does(strategy, seeds):
+    for seed in seeds:
         pipeline, network = small_case(seed)
         reference = Reference(pipeline, network)
         try:
@@ -66,9 +67,10 @@ def test_a_baseline_keeps_every_rule_whenever_any_placement_does(strategy):
         assert found.mst_bps / 1e6 == pytest.approx(reference.mst(found.placement)), seed
 
 
-def test_the_constraint_program_agrees_with_the_search():
+@pytest.mark.parametrize("seeds", seed_blocks(0, 200, 50))
+def test_the_constraint_program_agrees_with_the_search(seeds):
     solved = 0
-    for seed in range(200):
+    for seed in seeds:
         pipeline, network = small_case(seed)
         model = load_pipeline(pipeline), load_network(network)
         try:
@@ -82,7 +84,7 @@ def test_the_constraint_program_agrees_with_the_search():
         assert Reference(pipeline, network).is_legal(found.placement), seed
         assert found.mst_bps == pytest.approx(best.mst_bps, rel=1e-4), seed
         solved += 1
-    assert solved > 80
+    assert solved > 20
 
 
 @pytest.mark.parametrize("family", ["paper", "tiers", "uplinks"])

@@ -5,7 +5,7 @@ from collections import Counter
 from dataclasses import replace
 
 import pytest
-from support.cases import small_network
+from support.cases import seed_blocks, small_network
 
 from anabranch import load_network, load_pipeline
 from anabranch.model.placement.loads import evaluate
@@ -39,8 +39,8 @@ def sustained(problem, units):
     return search.best if search.solve(0) else 0
 
 
-@pytest.mark.parametrize("block", range(4))
-def test_the_kernel_scores_a_placement_as_the_evaluator_does(block):
+@pytest.mark.parametrize("seeds", seed_blocks(0, 400, 100))
+def test_the_kernel_scores_a_placement_as_the_evaluator_does(seeds):
     operators = {
         "a": {"replicas": 2},
         "b": {"inputs": ["a"], "replicas": 3},
@@ -48,7 +48,7 @@ def test_the_kernel_scores_a_placement_as_the_evaluator_does(block):
     }
     pipeline = load_pipeline({"operators": operators})
     twins = 0
-    for seed in range(100 * block, 100 * block + 100):
+    for seed in seeds:
         rng = random.Random(seed)
         network = load_network(core_with_leaves(rng))
         encoder = build_encoder(pipeline, network, with_latency=True)

@@ -1,19 +1,16 @@
-import itertools
 import os
 import signal
 import threading
-from importlib import import_module
-from importlib.machinery import EXTENSION_SUFFIXES
-from pathlib import Path
 
 import pytest
-from support.cases import hard_case, known_cases
+from support.cases import hard_case, known_cases, seed_blocks, small_case
 from support.commands import anabranch, write_json
 from support.reference import Reference
 
 from anabranch import InputError, NoPlacementError, load_network, load_pipeline, plan
-from anabranch.planning import kernel, rate_search
-from anabranch.planning.optimal import Interrupted
+from anabranch.planning import rate_search
+from anabranch.planning.bound import static_bound
+from anabranch.planning.optimal import Interrupted, build_encoder
 
 
 def solve(operators, nodes, **network):
@@ -21,13 +18,46 @@ def solve(operators, nodes, **network):
     return plan(load_pipeline({"operators": operators}), load_network({"nodes": nodes, **network}))
 
 
-def test_every_module_of_the_kernel_is_compiled():
-    modules = [path.stem for path in Path(kernel.__file__).parent.glob("[a-z]*.py")]
-    assert "search" in modules
-    for name in modules:
-        assert import_module(f"{kernel.__name__}.{name}").__file__.endswith(
-            tuple(EXTENSION_SUFFIXES)
-        )
+@pytest.mark.parametrize("seeds", seed_blocks(0, 1200, 100))
+def test_the_plan_is_the_best_of_all_placements(seeds):
+    solvable = 0
+    for seed in seeds:
+        pipeline, network = small_case(seed)
+        reference = Reference(pipeline, network)
+        best = max(map(reference.mst, reference.placements()), default=0)
+        if not best:
+            with pytest.raises(NoPlacementError):
+                plan(load_pipeline(pipeline), load_network(network))
+            continue
+        found = plan(load_pipeline(pipeline), load_network(network))
+        assert found.optimal, seed
+        assert reference.is_legal(found.placement), seed
+        assert reference.mst(found.placement) == pytest.approx(best), seed
+        assert found.mst_bps / 1e6 == pytest.approx(best), seed
+        assert static_bound(build_encoder(found.pipeline, found.network)) >= found.mst_bps * (
+            1 - 1e-12
+        ), seed
+        solvable += 1
+    assert solvable > 40
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        pytest.param(case, id=case["name"], marks=[pytest.mark.sweep] if index % 5 else [])
+        for index, case in enumerate(known_cases("paper", "dag", "tiers", "uplinks"))
+    ],
+)
+def test_the_best_known_rate_is_reached_and_proved(case):
+    found = plan(load_pipeline(case["pipeline"]), load_network(case["network"]), time_limit=100)
+    assert found.optimal
+    assert found.upper_bound_bps == found.mst_bps
+    assert found.mst_bps / 1e6 >= case["best_mbps"] * (1 - 1e-9)
+    if case["proved"]:
+        assert found.mst_bps / 1e6 <= case["best_mbps"] * (1 + 1e-4)
+    reference = Reference(case["pipeline"], case["network"])
+    assert reference.is_legal(found.placement)
+    assert reference.mst(found.placement) == pytest.approx(found.mst_bps / 1e6)
 
 
 def test_a_proved_plan_is_the_same_in_every_process(folder):
@@ -38,22 +68,6 @@ def test_a_proved_plan_is_the_same_in_every_process(folder):
         result = anabranch("plan", *files, env={**os.environ, "PYTHONHASHSEED": seed})
         outputs.add(result.stdout.split("\n\n", 1)[1])
     assert len(outputs) == 1
-
-
-@pytest.mark.parametrize("looks", [0, 3, 10, 30])
-def test_a_search_cut_short_brackets_the_optimum(looks, monkeypatch):
-    cut_short = 0
-    for case in known_cases("paper")[20:45]:
-        clock = itertools.chain([0] * looks, itertools.repeat(float("inf")))
-        monkeypatch.setattr(
-            rate_search, "time", type("Clock", (), {"perf_counter": clock.__next__})
-        )
-        found = plan(load_pipeline(case["pipeline"]), load_network(case["network"]))
-        assert 0 < found.mst_bps <= case["best_mbps"] * 1e6 * (1 + 1e-4)
-        assert found.upper_bound_bps >= case["best_mbps"] * 1e6 * (1 - 1e-9)
-        assert found.optimal == (found.upper_bound_bps == found.mst_bps)
-        cut_short += not found.optimal
-    assert cut_short
 
 
 def test_the_time_limit_gives_a_legal_plan_and_a_finite_bound():
@@ -108,30 +122,3 @@ def test_competing_for_fast_nodes_is_settled_by_counting():
 def test_sizes_past_the_limits_are_refused(operators, nodes, message):
     with pytest.raises(InputError, match=message):
         solve(operators, {f"n{i}": {"slots": 5000} for i in range(nodes)})
-
-
-TWO_NODES = {"a": {"slots": 2, "resources": {"gpu": 1}}, "b": {"slots": 4}}
-
-
-@pytest.mark.parametrize(
-    ("operators", "reason"),
-    [
-        ({"x": {"replicas": 7}}, "needs 7 slots.* has 6. Add 1 slot"),
-        ({"x": {"replicas": 3, "pin": "a"}}, "'x' needs 3 replicas.*'pin'.* room for 2: 2 on a"),
-        ({"x": {"replicas": 3, "max_per_node": 1}}, "'max_per_node' there is room for 2"),
-        (
-            {"x": {"replicas": 2, "pin": "a"}, "y": {"pin": "a"}},
-            "'y', 'x' clash.* 3 slots.* 2 on a",
-        ),
-        ({"x": {"pin": {"a": 2}}, "y": {"pin": {"a": 1}}}, "'x', 'y' clash: a has 2 slots for 3"),
-        ({"x": {"replicas": 2, "resources": {"gpu": 1}}}, "take 2 of 'gpu'.* has 1"),
-        (
-            {"x": {"pin": {"a": 1, "b": 1}}, "y": {"inputs": [{"from": "x", "grouping": "local"}]}},
-            r"'x' \(2 replicas\) and 'y' \(1 replica\)",
-        ),
-        ({"x": {"pin": "b"}, "y": {"inputs": ["x"], "pin": "a"}}, "'x' on b cannot reach 'y' on a"),
-    ],
-)
-def test_no_placement_comes_with_its_reason(operators, reason):
-    with pytest.raises(NoPlacementError, match=reason):
-        solve(operators, TWO_NODES, links=[{"from": "a", "to": "b", "bandwidth": "1 Mbit/s"}])

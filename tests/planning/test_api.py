@@ -6,18 +6,18 @@ import random
 from collections import Counter
 
 import pytest
-from support.cases import small_case
+from support.cases import seed_blocks, small_case
 from support.reference import Reference, number
 
 from anabranch import NoPlacementError, check, explain, load_network, load_pipeline, plan
 
-BLOCKS = pytest.mark.parametrize("block", range(4))
+BLOCKS = pytest.mark.parametrize("block", seed_blocks(5000, 5320, 80))
 
 
 @functools.cache
 def solvable_cases(block):
     cases = []
-    for seed in range(5000 + 80 * block, 5080 + 80 * block):
+    for seed in block:
         pipeline, network = small_case(seed)
         reference = Reference(pipeline, network)
         if scored := [(mst, p) for p in reference.placements() if (mst := reference.mst(p))]:
