@@ -12,7 +12,7 @@ from anabranch.emulation import workload
 from anabranch.emulation.run import TestbedRun, new_dial
 from anabranch.model.trace import Trace
 from anabranch.protocol.autoscale.policy import Scaling
-from anabranch.protocol.placement.link_monitor import Bearings
+from anabranch.protocol.placement.move_policy import MovePolicy
 from anabranch.protocol.placement.node_selector import NodeSelector
 from anabranch.simulation.experiment import Experiment
 from benchmarks.network.drop import RECORDS_PER_SECOND
@@ -59,7 +59,7 @@ def patches(choice):
     made = (
         []
         if choice == CHOICES[2]
-        else [mock.patch.object(Bearings, "wants_to_move", return_value=False)]
+        else [mock.patch.object(MovePolicy, "wants_to_move", return_value=False)]
     )
     if choice == CHOICES[0]:
         made += [

@@ -79,9 +79,9 @@ def exhaust():
 
 
 def take_out_guards():
-    results = [explore(guard.taken_out(), by_single_steps=True) for guard in MUTANTS]
-    for guard, result in zip(MUTANTS, results, strict=True):
-        print(f"\nWithout the rule that {guard.rule}:\n{result}")
+    results = [explore(mutant.mutated(), by_single_steps=True) for mutant in MUTANTS]
+    for mutant, result in zip(MUTANTS, results, strict=True):
+        print(f"\nWithout the rule that {mutant.rule}:\n{result}")
     return all(result.violation for result in results)
 
 

@@ -6,8 +6,7 @@ import struct
 import pytest
 
 from anabranch import RunError
-from anabranch.protocol.events import Credit, Data
-from anabranch.protocol.messages import Join, Peer
+from anabranch.protocol.messages import Credit, Data, Join, Peer
 from anabranch.runtime.net import wire
 from anabranch.runtime.net.control import Failed, HostUp
 from anabranch.runtime.net.credentials import Credentials, Handshake

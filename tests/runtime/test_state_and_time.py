@@ -1,4 +1,4 @@
-"""Keyed state that moves, and windows that close, in real processes."""
+"""KeyedBatch state that moves, and windows that close, in real processes."""
 
 import json
 import signal

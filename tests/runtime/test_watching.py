@@ -1,4 +1,6 @@
 import json
+import re
+import signal
 import socket
 from pathlib import Path
 from urllib.request import ProxyHandler, build_opener
@@ -131,3 +133,38 @@ def test_a_profile_does_not_replace_the_flows_input():
     write_numbers(10)
     assert anabranch("profile", write_flow(FLOW), "-o", "in.txt").returncode == 2
     assert read_numbers("in.txt") == list(range(10))
+
+
+def test_sigusr1_has_each_replica_describe_itself_but_the_one_that_is_stuck():
+    write_numbers(100)
+    flow = write_flow("""
+        def hang(line):
+            open("stuck", "w").close()
+            while not os.path.exists("go"):
+                time.sleep(0.01)
+            return line
+
+        lines = flow.source("read", connectors.Lines("in.txt"))
+        lines.map("hang", hang, replicas=1).sink("write", connectors.Lines("out.txt"))
+    """)
+    with Background("run", flow) as run:
+        wait_until(Path("stuck").exists)
+        run.process.send_signal(signal.SIGUSR1)
+        wait_until(lambda: "replica read#0" in run.stderr and "replica write#2" in run.stderr)
+        assert "replica hang#1" not in run.stderr
+        Path("go").touch()
+        assert run.process.wait() == 0, run.stderr
+    assert "got Start from write#2" in run.stderr
+    assert read_numbers() == list(range(100))
+
+
+def test_a_fault_of_our_own_shows_the_events_that_led_to_it():
+    flow = write_flow("""
+        from anabranch.protocol.membership import Membership
+
+        Membership.depart = lambda self: 1 / 0
+        flow.source("read", connectors.Items([1])).sink("write", connectors.Lines("out.txt"))
+    """)
+    result = anabranch("run", flow)
+    assert result.returncode == 1
+    assert re.search(r"ZeroDivisionError.*replica read#0.*got Start.*Finish", result.stderr, re.S)

@@ -17,7 +17,7 @@ from support.simulations import (
 )
 
 from anabranch import InputError, NoPlacementError, load_network, load_pipeline, plan, simulate
-from anabranch.protocol.events import Data
+from anabranch.protocol.messages import Data
 from anabranch.simulation.record_tracker import RecordTracker
 from anabranch.simulation.simulator import Simulator
 from benchmarks.placement import cases

@@ -7,7 +7,7 @@ from anabranch.verification.harness import DIAMOND, Harness, chain
 from anabranch.verification.mutants import MUTANTS
 
 SMALL = [
-    *{repr(guard.scenario): guard.scenario for guard in MUTANTS}.values(),
+    *{repr(mutant.scenario): mutant.scenario for mutant in MUTANTS}.values(),
     Scenario(Harness(DIAMOND, records=1), ("-b",)),
     Scenario(Harness(chain("a", "b"), records=0), (">a", ">b")),
     Scenario(Harness(chain("K"), records=1), (">K",)),
@@ -31,9 +31,9 @@ def test_putting_off_unseen_steps_hides_no_state_of_any_replica(records, actions
     assert 5 * quick.states < full.states
 
 
-@pytest.mark.parametrize("guard", MUTANTS, ids=lambda guard: guard.rule)
-def test_without_a_guard_some_interleaving_does(guard):
-    result, shortest = (explore(guard.taken_out(), single) for single in (False, True))
+@pytest.mark.parametrize("mutant", MUTANTS, ids=lambda mutant: mutant.rule)
+def test_without_a_guard_some_interleaving_does(mutant):
+    result, shortest = (explore(mutant.mutated(), single) for single in (False, True))
     assert result.violation
     assert shortest.violation
     assert any("decides to" in step for step in shortest.schedule)
@@ -43,5 +43,5 @@ def test_without_a_guard_some_interleaving_does(guard):
 def test_the_manual_has_the_diagram_and_the_rules_of_the_code():
     page = (ROOT / "docs/protocol.md").read_text()
     assert phase_diagram() in page
-    for guard in MUTANTS:
-        assert guard.rule.lower() in page.lower().replace("`", "")
+    for mutant in MUTANTS:
+        assert mutant.rule.lower() in page.lower().replace("`", "")

@@ -42,7 +42,7 @@ def test_no_invariant_fails(graph, most, scaling):
     assert actions["snapshots"] > 15
 
 
-def test_an_replacement_that_gets_no_marker_holds_no_hand_over_up():
+def test_a_replacement_that_gets_no_marker_holds_no_hand_over_up():
     assert one_schedule(5428)["moves"]
 
 
@@ -51,13 +51,13 @@ def test_a_seed_replays_its_schedule():
     assert actions_of(harness, [2]) == actions_of(harness, [2]) != actions_of(harness, [5])
 
 
-@pytest.mark.parametrize("guard", MUTANTS, ids=lambda guard: guard.rule)
-def test_random_schedules_notice_a_missing_guard(guard):
+@pytest.mark.parametrize("mutant", MUTANTS, ids=lambda mutant: mutant.rule)
+def test_random_schedules_notice_a_missing_guard(mutant):
     with pytest.raises((ViolationError, ProtocolError)):
         actions_of(
             replace(
-                guard.taken_out().harness,
-                graph=chain(*"KL" if "K" in guard.scenario.harness.graph else "abc"),
+                mutant.mutated().harness,
+                graph=chain(*"KL" if "K" in mutant.scenario.harness.graph else "abc"),
             ),
             range(1000),
         )

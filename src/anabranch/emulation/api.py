@@ -25,7 +25,7 @@ from anabranch.model.placement.plan import Plan
 from anabranch.model.placement.rates import rates_of
 from anabranch.planning import api as planning
 from anabranch.runtime.api import built_flow, profile_data, shippable
-from anabranch.runtime.supervisor.deployment import Deployer
+from anabranch.runtime.supervisor.deployment import given_plan
 
 _CLOSE_ENOUGH = 1.035
 _MOST_TRIALS = 12
@@ -151,7 +151,7 @@ def _placed(
     pipeline: Pipeline, network: Network, strategy: str, given: PlacementSource | None
 ) -> Plan:
     if given is not None:
-        return Deployer({}, pipeline, network, None).checked(given)
+        return given_plan(pipeline, network, given)
     return planning.plan(pipeline, network, strategy=strategy)
 
 

@@ -15,7 +15,7 @@ from anabranch.emulation.wiring import CommandBatch, Wiring, address_of
 from anabranch.model.errors import RunError, listing
 from anabranch.runtime.clusters.launching import Launcher
 from anabranch.runtime.clusters.local import Cluster
-from anabranch.runtime.net.control import Launch
+from anabranch.runtime.launch import Launch
 
 SPEED = "ANABRANCH_TESTBED_SPEED"
 _TOOLS = ("unshare", "nsenter", "mount", "ip", "tc", "sh")
@@ -83,7 +83,7 @@ class Namespaces(Cluster):
         for launcher in self._launchers:
             with contextlib.suppress(OSError):  # Its death is noticed elsewhere.
                 for line in (
-                    Path(f"/proc/{launcher.guard.pid}/net/tcp").read_text().splitlines()[1:]
+                    Path(f"/proc/{launcher.watchdog.pid}/net/tcp").read_text().splitlines()[1:]
                 ):
                     _, here, there, _, queues, _ = line.split(maxsplit=5)
                     if size := int(queues[:8], 16):

@@ -74,15 +74,15 @@ class TestbedRun:
         also: Iterable[str] = (),
     ) -> None:
         """Without `scaling`, replicas stay as they are. `also` names more nodes to build."""
-        deployer = Deployer(workload.stages, *_as_built(plan, workload.scale), scaling)
-        deployer.plan = plan
+        deployer = Deployer(workload.stages, *_as_built(plan, workload), scaling, plan)
         deployment, index = deployer.deployment(), plan.network.index
-        used = {seat.node for seat in deployment.seats}
+        replicas = deployment.initial_replicas
+        used = {replica.node for replica in replicas}
         hosts = [node for node in deployment.nodes if scaling or node.name in used]
         ends = {index[name] for name in (*(node.name for node in hosts), *also)}
-        if len(ends) > MOST_NODES or len(deployment.seats) > MOST_REPLICAS:
+        if len(ends) > MOST_NODES or len(replicas) > MOST_REPLICAS:
             raise InputError(
-                f"the plan has {len(deployment.seats):,} replicas on {len(ends):,} nodes, and "
+                f"the plan has {len(replicas):,} replicas on {len(ends):,} nodes, and "
                 f"the testbed holds {MOST_REPLICAS} on {MOST_NODES}. Try a part of it."
             )
         # A lone node still needs its namespace.
@@ -155,17 +155,19 @@ class TestbedRun:
         warn_again("the queues did not empty between two trials, so the result may be too low.")
 
     def _until_started(self) -> Script:
-        while len(self.gauge.working) < len(self._deployment.seats):
+        while len(self.gauge.working) < len(self._deployment.initial_replicas):
             yield
 
 
-def _as_built(plan: Plan, scale: float) -> tuple[Pipeline, Network]:
-    """Replicas hold what they measure against these figures."""
-    operators, network = dict(plan.pipeline.operators), plan.network
+def _as_built(plan: Plan, workload: Workload) -> tuple[Pipeline, Network]:
+    """With the workload's groupings and scale, since replicas compare what they measure to it."""
+    operators, network, scale = dict(plan.pipeline.operators), plan.network, workload.scale
     for name, operator in operators.items():
         if capacity := operator.capacity:
             capacity = replace(capacity, per_second=capacity.per_second * scale)
-            operators[name] = replace(operator, capacity=capacity)
+        streams = zip(operator.inputs, workload.stages[name].in_edges, strict=True)
+        inputs = tuple(replace(one, grouping=edge.grouping) for one, (_, edge) in streams)
+        operators[name] = replace(operator, capacity=capacity, inputs=inputs)
     nodes = tuple(
         replace(node, uplink_bps=node.uplink_bps * scale, downlink_bps=node.downlink_bps * scale)
         for node in network.nodes

@@ -10,7 +10,7 @@ from anabranch.model.placement.loads import replica_counts
 from anabranch.model.placement.plan import Plan
 from anabranch.model.placement.rates import rates_of, source_shares
 from anabranch.runtime.api import shippable
-from anabranch.runtime.net.control import StageRewrite
+from anabranch.runtime.launch import StageRewrite
 
 _MESSAGES_PER_CORE = 600
 _USUAL_BYTES, _LEAST_BYTES, _MOST_BYTES = 12_000, 3_000, 1_000_000

@@ -1,12 +1,10 @@
 """Errors in users' code, told with the step, the record and their own traceback."""
 
-import pickle
 import reprlib
 import traceback
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 from anabranch.model.errors import InputError, RunError
 
@@ -43,25 +41,3 @@ def users_traceback(error: BaseException) -> str:
     ):
         frames = frames.tb_next
     return "".join(traceback.format_exception(type(error), error, frames)).rstrip()
-
-
-def pickled(value: object) -> bytes:
-    """By value too, for classes that have no importable name, such as those of a notebook."""
-    try:
-        return pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
-    except Exception:
-        import cloudpickle
-
-        return bytes(cloudpickle.dumps(value))
-
-
-def pickled_records(operator: str, records: Sequence[Any]) -> bytes:
-    try:
-        return pickled(records)
-    except Exception as error:
-        for index in range(len(records)) if len(records) > 1 else ():
-            pickled_records(operator, records[index : index + 1])
-        raise RunError(
-            f"step {operator!r} emitted the record {show(records[0])}, which cannot be sent to "
-            f"another process: {error}. Emit plain data, or fuse the next step."
-        ) from None

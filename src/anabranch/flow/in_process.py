@@ -8,9 +8,9 @@ from typing import Any
 
 from anabranch.flow.builder import Flow
 from anabranch.flow.connector import Context, Reader, Sink, Source, Writer
-from anabranch.flow.errors import pickled_records
 from anabranch.flow.execution.chain import OperatorChain, Outputs
 from anabranch.flow.execution.connectors import OperatorConnectors
+from anabranch.flow.serialization import pickled_records
 from anabranch.flow.stages import Stage, StreamEdge, stages_of
 from anabranch.model.errors import InputError, suggest
 

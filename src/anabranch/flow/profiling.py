@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from anabranch.flow.connector import Source
-from anabranch.flow.errors import pickled
 from anabranch.flow.in_process import InProcess
+from anabranch.flow.serialization import pickled
 from anabranch.flow.stages import Stage, StreamEdge
 from anabranch.formats.parsing.fields import FORMAT
 from anabranch.model.errors import InputError

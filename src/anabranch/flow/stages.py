@@ -42,12 +42,6 @@ class Stage:
         return {sender for sender, _ in self.in_edges}
 
     @property
-    def can_scale(self) -> bool:
-        """A connector and a broadcast each belong to particular replicas."""
-        has_broadcast = any(edge.grouping == "broadcast" for _, edge in self.in_edges)
-        return not (self.has_connector or has_broadcast or (self.is_keyed and self.is_local))
-
-    @property
     def has_connector(self) -> bool:
         return bool(self.connectors)
 
@@ -58,12 +52,6 @@ class Stage:
     @property
     def is_keyed(self) -> bool:
         return any(edge.grouping == "key" for _, edge in self.in_edges)
-
-    @property
-    def is_local(self) -> bool:
-        """Whether a `local` stream ties each replica to its node."""
-        out_edges = [*self.out_edges, *(edge for _, edge in self.in_edges)]
-        return any(edge.grouping == "local" for edge in out_edges)
 
 
 def stages_of(flow: Flow) -> dict[str, Stage]:

@@ -10,12 +10,13 @@ import ipaddress
 import math
 import numbers
 import uuid
+from collections.abc import Iterator, Sequence
 from pathlib import PurePath
-from typing import Any
+from typing import Any, overload
 from zlib import crc32
 
 KEY_GROUPS = 256
-"""So a group fits in a byte. Snapshots are stored by group, so this cannot change."""
+"""A group fits in a byte. Snapshots are stored by group, so this cannot change."""
 MOST_OWNERS = 255
 
 _SPELT_AS_TEXT = (
@@ -26,6 +27,56 @@ _SPELT_AS_TEXT = (
     dt.date,
     dt.timedelta,
 )
+
+
+class KeyedBatch(Sequence[Any]):
+    """Records with their keys and groups, in columns so that C code can cut and pickle them."""
+
+    __slots__ = ("groups", "keys", "records")
+
+    def __init__(self, records: Sequence[Any], keys: Sequence[Any], groups: bytes) -> None:
+        self.records, self.keys, self.groups = records, keys, groups
+
+    def __len__(self) -> int:
+        return len(self.groups)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.records)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return KeyedBatch, (self.records, self.keys, self.groups)
+
+    @overload
+    def __getitem__(self, index: int) -> Any: ...
+    @overload
+    def __getitem__(self, index: slice) -> "KeyedBatch": ...
+    def __getitem__(self, index: int | slice) -> Any:
+        if isinstance(index, slice):
+            return KeyedBatch(self.records[index], self.keys[index], self.groups[index])
+        return self.records[index]
+
+    def split(self, places: bytes) -> dict[int, "KeyedBatch"]:
+        """One part for each value of `places`, which is indexed by group. Each keeps its order."""
+        own = self.groups.translate(places)
+        if own.count(own[0]) == len(own):
+            return {own[0]: self}
+        order = sorted(range(len(own)), key=own.__getitem__)
+        ordered = KeyedBatch(
+            list(map(self.records.__getitem__, order)),
+            list(map(self.keys.__getitem__, order)),
+            bytes(map(self.groups.__getitem__, order)),
+        )
+        parts, start = {}, 0
+        while start < len(own):
+            place = own[order[start]]
+            end = start + own.count(place)
+            parts[place], start = ordered[start:end], end
+        return parts
+
+
+def initial_groups(index: int, replicas: int) -> bytes:
+    """The key groups that one of an operator's initial replicas owns."""
+    return bytes(group for group in range(KEY_GROUPS) if group * replicas // KEY_GROUPS == index)
 
 
 def key_group(key: object) -> int:

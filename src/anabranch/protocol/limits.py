@@ -10,17 +10,18 @@ class ReplicaLimits:
     first_slice: int = 1
     largest_slice: int = 16_384
     window_seconds: float = 0.25
-    """A channel may have in flight what its reader consumed from it over this long.
+    """A channel may have as many records in flight as its reader took from it over this long.
 
-    A window in time keeps queues short behind a slow step, so that new replicas get work at once
-    and a drain is quick; and it opens by itself for a fast one.
+    A window in time keeps queues short behind a slow step, so new replicas get work at once and
+    a drain is quick. Behind a fast step the same rule gives a large window.
     """
     least_records: int = 2
-    """For each channel."""
+    """The smallest window of one channel."""
     most_records: int = 32_768
     most_bytes: int = 8 * 2**20
-    """For all of a replica's channels together."""
+    """These two bound the windows of all of a replica's channels together."""
     most_held: int = 65_536
-    """Records whose key group is between owners, past which a sender stops working."""
+    """A sender stops working while more records than this wait for a key group's new owner."""
     first_groups_moved: int = 4
-    """At once. After that the size of their state decides."""
+    """How many key groups the first handover takes. Later ones go by the size of their state."""
+    logged_events: int = 64

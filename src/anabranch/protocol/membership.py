@@ -1,4 +1,4 @@
-"""One replica's part in keeping every neighbour's view true while replicas come and go.
+"""One replica's part in keeping every list of neighbours true while replicas come and go.
 
 docs/protocol.md gives the protocol and the reason for each rule.
 """
@@ -57,10 +57,10 @@ class Membership:
         self.predecessors: dict[int, Peer] = {}
         self.successors: dict[int, Peer] = {}
         self.changed: dict[int, Peer] = {}
-        """Who has entered or left the views. Whoever follows the views clears it."""
+        """The neighbours that have come or gone. `Replica` clears it once it has acted on them."""
         self.permits: int | None = 0
         self.is_moving = False
-        """The copy that it has asked for, or has started, is to take its place."""
+        """The copy that this replica has asked for, or has started, is to replace it."""
         self._upstream = upstream
         self._awaited: set[int] = set()
         self.copies: tuple[Peer, ...] = ()
@@ -78,6 +78,10 @@ class Membership:
     @property
     def must_stay(self) -> bool:
         return self.me.is_permanent and not self.has_replacement
+
+    def describe(self) -> str:
+        awaited = ", ".join(f"#{id}" for id in sorted(self._awaited))
+        return f"{self.phase.value} (no Ack yet from {awaited})" if awaited else self.phase.value
 
     def knows(self, peer: Peer) -> bool:
         return peer.id in self.predecessors or peer.id in self.successors
@@ -112,12 +116,12 @@ class Membership:
         return count
 
     def move(self) -> None:
-        """Begin a duplication whose one copy inherits all, so that this replica can leave."""
+        """Begin a duplication whose one copy takes over all duties, so this replica can leave."""
         self._step("duplicate")
         self.is_moving = True
 
     def spawned(self, copies: tuple[Peer, ...]) -> list[Send]:
-        """The hosts' answer, with fewer copies than were asked for if slots ran out."""
+        """Announce the copies that the hosts made, which are fewer if slots ran out."""
         if not copies:
             self._step("refused")
             self.is_moving = False
@@ -139,11 +143,11 @@ class Membership:
         self._step("input ended")
 
     def depart(self) -> list[Send]:
-        """The last record has been sent."""
+        """Tell the successors that the last record has been sent."""
         self._step("drained")
         # Siblings do not know each other, so permits go back by way of a successor that stays.
         permits = 0 if self.permits is None else self.permits + 1
-        carrier = self._keeper_among(self.successors.values(), "")
+        carrier = self._permanent_among(self.successors.values(), "")
         return self._ask(
             [
                 Send(peer, Leave(permits if peer is carrier else 0))
@@ -169,12 +173,12 @@ class Membership:
         return self._start_copies() if self.phase is Phase.ACTIVE else []
 
     def _start_copies(self) -> list[Send]:
-        # Not the present views: one that has left them still owes the copies its own Leave.
+        # This includes a neighbour that has left since, because it will tell the copies so itself.
         neighbours = tuple(peer for _, peer in sorted(self._knowing_the_copies.items()))
         copies, self.copies, self._knowing_the_copies = self.copies, (), {}
         share = None
         if self.permits is not None and self.is_moving:
-            share, self.permits = self.permits, -1  # The replacement has its own place too.
+            share, self.permits = self.permits, -1  # It hands its own permit on too.
         elif self.permits is not None:
             share = (self.permits - len(copies)) // (len(copies) + 1)
             self.permits -= (share + 1) * len(copies)
@@ -184,7 +188,7 @@ class Membership:
         self._step("start")
         self.permits = None if permits is None else (self.permits or 0) + permits
         self._admit(neighbours)
-        # The list may be older than departures that came straight here.
+        # A neighbour's Leave may have overtaken the Start that still lists it.
         departures, self._left_before_start = self._left_before_start, []
         self._drop(peer for peer, _ in departures)
         return [send for peer, count in departures for send in self._return_permits(peer, count)]
@@ -215,10 +219,10 @@ class Membership:
         if not permits:
             return []
         siblings = [peer for peer in self.predecessors.values() if peer.operator == leaver.operator]
-        keeper = self._keeper_among(siblings, leaver.node)
-        return [Send(keeper, Permits(permits))] if keeper else []
+        permanent = self._permanent_among(siblings, leaver.node)
+        return [Send(permanent, Permits(permits))] if permanent else []
 
-    def _keeper_among(self, peers: Iterable[Peer], node: str) -> Peer | None:
-        """One of the latest term has no acknowledged replacement, so it stays."""
-        keepers = [peer for peer in peers if peer.is_permanent]
-        return max(keepers, key=lambda peer: (peer.term, peer.node == node, -peer.id), default=None)
+    def _permanent_among(self, peers: Iterable[Peer], node: str) -> Peer | None:
+        """The latest term wins, since a permanent replica that was replaced is about to leave."""
+        permanent = [peer for peer in peers if peer.is_permanent]
+        return max(permanent, key=lambda one: (one.term, one.node == node, -one.id), default=None)

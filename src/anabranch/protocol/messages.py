@@ -1,9 +1,14 @@
-"""What neighbouring replicas tell each other about who exists."""
+"""What neighbouring replicas send each other: records, credit, markers, and who exists."""
 
-from collections.abc import Iterable
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
+
+Batch = Sequence[Any]
+"""Records, which a replica only counts and slices. On a keyed route it is a `KeyedBatch`."""
 
 
 class Peer(Struct, frozen=True, array_like=True):
@@ -13,35 +18,76 @@ class Peer(Struct, frozen=True, array_like=True):
     operator: str
     node: str = ""
     is_permanent: bool = False
-    """A keeper stays until its input ends, so its operator is never without a replica."""
+    """It stays until its input ends, so that its operator is never without a replica."""
     index: int = 0
-    """Its place among the replicas that the operator started with; a copy has its parent's."""
+    """Its place among the operator's initial replicas. A copy has the index of its parent."""
     address: tuple[str, int] = ("", 0)
     is_reporter: bool = False
-    """The keeper that passes its pool's figures on."""
+    """It is the permanent replica that reports its pool's load to the next operators."""
     term: int = 0
-    """How often it has moved. Of a replica and its replacement, the later term counts."""
+    """How often it has moved. While a replica and its replacement both exist, the later counts."""
 
-    def offspring(
-        self, id: int, node: str, address: tuple[str, int], is_replacement: bool
-    ) -> "Peer":
+    def __str__(self) -> str:
+        return f"{self.operator}#{self.id}"
+
+    def child(self, id: int, node: str, address: tuple[str, int], is_replacement: bool) -> "Peer":
         if is_replacement:
             return replace(self, id=id, node=node, address=address, term=self.term + 1)
         return Peer(id, self.operator, node, index=self.index, address=address)
 
 
 def reporters_among(peers: Iterable[Peer]) -> list[Peer]:
-    """Without those whose replacement is there."""
+    """Leaves out a reporter whose replacement is among the peers too."""
     reporters = sorted((peer for peer in peers if peer.is_reporter), key=lambda peer: peer.term)
     return list({(peer.operator, peer.index): peer for peer in reporters}.values())
 
 
 class WireMessage(Struct, frozen=True, array_like=True, tag=True):
-    """The base of all that travels."""
+    """The base of every message between processes."""
+
+
+class Send(Struct, frozen=True):
+    """The effect that delivers `message`, after all earlier ones to the same replica."""
+
+    to: Peer
+    message: WireMessage
+
+
+class Data(WireMessage, frozen=True):
+    records: Batch
+    size: int = 0
+    """Bytes as received, or 0 where the driver does not know."""
+    seconds: float = 0.0
+    """How long the channel was busy with this batch and no earlier one, less the latency."""
+
+
+class Credit(WireMessage, frozen=True):
+    """To a predecessor: I will take this many more records."""
+
+    records: int
+    capacity: float = 0.0
+    """Records per second that the sender can process, or 0 if it does not know yet."""
+
+
+class Marker(WireMessage, frozen=True):
+    """To a successor: a snapshot barrier and a watermark in one, behind the records they cover."""
+
+    epoch: int = 0
+    """The last snapshot that the sender has taken."""
+    watermark: float = -math.inf
+    """The event time that the sender's input has reached."""
+    is_idle: bool = False
+    """The sender's sources are silent, so its watermark should hold nobody back."""
+
+
+class Resume(WireMessage, frozen=True):
+    """To a predecessor: I have taken this snapshot too, so send me what comes after it."""
+
+    epoch: int
 
 
 class Join(WireMessage, frozen=True):
-    """The sender has made these copies of itself."""
+    """To a neighbour: I have made these copies of myself."""
 
     copies: tuple[Peer, ...]
 
@@ -50,39 +96,32 @@ class Leave(WireMessage, frozen=True):
     """To a predecessor: send me no more. To a successor: I have sent my last record."""
 
     permits: int = 0
-    """Permits to pass back to the keeper of the sender's operator."""
+    """Permits for the successor to pass back to a permanent replica of the sender's operator."""
 
 
 class Ack(WireMessage, frozen=True):
-    """Answers a `Join` or a `Leave`, behind everything sent before it."""
+    """Answers a `Join` or a `Leave`, behind everything that was sent before it."""
 
     declined: bool = False
-    """The sender is leaving and will have nothing to do with the copies of the `Join`."""
+    """The sender is leaving, so it has not taken the copies of the `Join` as neighbours."""
 
 
 class Start(WireMessage, frozen=True):
-    """Gives a new replica its neighbours."""
+    """To a new replica: these are your neighbours."""
 
     neighbours: tuple[Peer, ...]
     permits: int | None = None
-    """How many copies it may make; None for no limit."""
+    """How many copies it may make, or None for no limit."""
     groups: bytes = b""
-    """The key groups of a first replica. A copy starts with none."""
+    """The key groups of an initial replica. A copy starts with none."""
     epoch: int = 0
     """For a replacement, the last snapshot that its parent took."""
 
 
 class Permits(WireMessage, frozen=True):
-    """Permits that a departed sibling no longer needs."""
+    """To a permanent replica: a sibling has left, so you may make this many more copies."""
 
     count: int
 
 
 MembershipMessage = Join | Leave | Ack | Start | Permits
-
-
-class Send(Struct, frozen=True):
-    """Effect: deliver `message`, after all earlier ones to the same replica."""
-
-    to: Peer
-    message: WireMessage

@@ -23,8 +23,8 @@ from anabranch.protocol.autoscale.policy import Scaling
 from anabranch.runtime.clusters.local import Cluster
 from anabranch.runtime.snapshots.storage import SnapshotStorage
 from anabranch.runtime.supervisor.attempt import Job
-from anabranch.runtime.supervisor.deployment import Deployer
-from anabranch.runtime.supervisor.plan_watcher import PlanWatcher
+from anabranch.runtime.supervisor.deployment import Deployer, given_plan
+from anabranch.runtime.supervisor.plan_watcher import PlanWatcher, file_version
 from anabranch.runtime.supervisor.recovery import Supervisor
 from anabranch.runtime.supervisor.status import RunStatus
 
@@ -82,7 +82,8 @@ def run(
             expect_loaded(given, kind)
     if plan is not None and network is None:
         raise InputError("a plan needs the network that it was made for.")
-    if watch_plan and not isinstance(plan, str | os.PathLike):
+    watched = plan if watch_plan and isinstance(plan, str | os.PathLike) else None
+    if watch_plan and watched is None:
         raise InputError("there is no plan to watch. Name its file too.")
     built = built_flow(flow, args)
     stages = stages_of(built)
@@ -101,14 +102,13 @@ def run(
 
             cluster = stack.enter_context(ray_cluster(argument("ray", ray).name(), shipped, stages))
             network = network or cluster.network(model, slots)
-            saved = None if plan is None else Deployer(stages, model, network, None).checked(plan)
+        version = file_version(watched) if watched else None
+        saved = given_plan(model, network, plan) if network and plan is not None else None
+        if network:
             model = cluster.settle(model, network, saved.placement if saved else None)
-        deployer, plan_watcher = Deployer(stages, model, network, scaling, slots), None
-        if watch_plan and isinstance(plan, str | os.PathLike):
-            plan_watcher = PlanWatcher(plan, deployer)
-        if plan is not None:
-            deployer.plan = deployer.checked(plan)
-        job = Job(shipped, args, stages, cluster, tls, plan_watcher)
+        deployer = Deployer(stages, model, network, scaling, saved, slots)
+        watcher = PlanWatcher(watched, version, deployer) if watched else None
+        job = Job(shipped, args, stages, cluster, tls, watcher)
         return Supervisor(job, deployer, on_status).run(store, seconds, dropped)
 
 

@@ -1,4 +1,4 @@
-"""Forking, and what may be said of a process that ended."""
+"""Forking, signals, and the files that a process must flush before it forks or ends."""
 
 import contextlib
 import gc
@@ -7,8 +7,9 @@ import os
 import resource
 import signal
 import sys
+import threading
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 
 def fork(body: Callable[[], int]) -> int:
@@ -50,8 +51,22 @@ def prepare_for_user_code() -> None:
     os.register_at_fork(after_in_child=obey_signals)
 
 
+@contextlib.contextmanager
+def noting_signals(*numbers: int) -> Iterator[list[int]]:
+    """Yields a list that these signals are added to. Only the main thread can get any."""
+    noted: list[int] = []
+    if threading.current_thread() is not threading.main_thread():
+        numbers = ()
+    previous = {n: signal.signal(n, lambda number, _: noted.append(number)) for n in numbers}
+    try:
+        yield noted
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)
+
+
 def flush_inherited_files_too() -> None:
-    """For a process that is done, since looking at frozen objects copies their shared pages."""
+    """Only for a process that is done, since looking at frozen objects copies their pages."""
     gc.unfreeze()
     flush_files()
 

@@ -50,12 +50,12 @@ class Experiment:
             placement = {name: {_ONLY_NODE: size} for name, size in sizes.items()}
             nodes = (Node(_ONLY_NODE, slots or MAX_REPLICAS * len(sizes)),)
         batch_seconds = batch_seconds or batch_seconds_for(pipeline, traces, sizes, period)
-        casting = OperatorBuilder(
+        builder = OperatorBuilder(
             pipeline, traces, placement, plan, scaling, batch_seconds, backpressure, moves
         )
-        parts = casting.parts()
+        operators = builder.operators()
         self.simulator = Simulator(
-            parts, nodes, Links(plan.network) if plan else None, batch_seconds, seed
+            operators, nodes, Links(plan.network) if plan else None, batch_seconds, seed
         )
         self._recorder = Recorder(self.simulator, pipeline, traces, placement, on_moment)
         if isinstance(policy, CentralPolicy):

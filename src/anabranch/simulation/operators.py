@@ -2,19 +2,21 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 
 from anabranch.model.key_groups import MOST_OWNERS
-from anabranch.model.pipeline import Grouping, Operator, Pipeline
+from anabranch.model.pipeline import Input, Operator, Pipeline
 from anabranch.model.placement.loads import Placement, replica_counts
 from anabranch.model.placement.plan import Plan
 from anabranch.model.trace import Trace
 from anabranch.protocol.autoscale.policy import Scaling
-from anabranch.protocol.channels.route import Route, upstream_of
 from anabranch.protocol.limits import ReplicaLimits
-from anabranch.protocol.operator_spec import OperatorSpec
-from anabranch.protocol.placement.view import placement_views
-from anabranch.protocol.seats import InitialReplica, first_seats
+from anabranch.protocol.operator_spec import (
+    OperatorSpec,
+    can_rescale,
+    operator_specs,
+)
+from anabranch.protocol.placement.view import PlacementView, placement_views
 from anabranch.simulation.costs import Need, needs_of
 
 # Names that no file can hold.
@@ -27,13 +29,12 @@ _SHORTEST_BATCH_SECONDS, _LONGEST_BATCH_SECONDS = 0.05, 0.5
 class SimulatedOperator:
     operator: Operator
     spec: OperatorSpec
-    seats: list[InitialReplica]
-    fractions: list[float] = field(default_factory=list)
+    fractions: list[float]
     """For each route."""
-    trace: Trace | None = None
-    is_outside: bool = False
+    trace: Trace | None
+    is_outside: bool
     """It stands for a broker or a database, takes no slot, and uses no link."""
-    is_sink: bool = False
+    is_sink: bool
 
 
 def size_range(operator: Operator) -> tuple[int, int]:
@@ -48,11 +49,8 @@ def least_sizes(pipeline: Pipeline) -> dict[str, int]:
 
 
 def can_scale(pipeline: Pipeline, name: str) -> bool:
-    operator = pipeline.operators[name]
-    least, most = size_range(operator)
-    groupings = {stream.grouping for stream in operator.inputs}
-    is_tied = "broadcast" in groupings or ("key" in groupings and pipeline.is_local(name))
-    return least < most and not is_tied
+    least, most = size_range(pipeline.operators[name])
+    return least < most and can_rescale(pipeline, name)
 
 
 def peak_needs(pipeline: Pipeline, traces: Mapping[str, Trace]) -> dict[str, Need]:
@@ -100,72 +98,50 @@ class OperatorBuilder:
     """Without it queues have no bound, as in the slides."""
     moves: bool
 
-    def parts(self) -> dict[str, SimulatedOperator]:
-        """A source or a sink that scales gets an outside neighbour, as the protocol needs one."""
-        pipeline, plan = self.pipeline, self.plan
-        readers: dict[str, list[tuple[Route, float]]] = {name: [] for name in pipeline.operators}
-        for name, operator in pipeline.operators.items():
-            for stream in operator.inputs:
-                even = plan is not None and not can_scale(pipeline, name)
-                route = Route(name, stream.grouping, even, pipeline.is_local(name))
-                readers[stream.sender].append((route, stream.fraction))
-        slices = self._slices()
-        ends = [n for n, op in pipeline.operators.items() if not (op.inputs and readers[n])]
-        anchored = ends if self.moves else pipeline.operators
+    def operators(self) -> dict[str, SimulatedOperator]:
+        original, plan, slices = self.pipeline, self.plan, self._slices()
+        scaling = [name for name in original.operators if can_scale(original, name)]
+        read = {one.sender for operator in original.operators.values() for one in operator.inputs}
+        ends = [n for n, op in original.operators.items() if not op.inputs or n not in read]
+        anchored = ends if self.moves else original.operators
         views = (
             placement_views(plan.pipeline, plan.network, self.placement, anchored) if plan else {}
         )
-        parts = {}
-        for name, operator in pipeline.operators.items():
-            upstream = upstream_of((i.sender, i.grouping) for i in operator.inputs)
-            out_edges, trace, scales = (
-                list(readers[name]),
-                self.traces.get(name),
-                can_scale(pipeline, name),
-            )
-            places = [node for node, count in self.placement[name].items() for _ in range(count)]
-            if scales and trace:
-                route = Route(name, "shuffle", by_node=pipeline.is_local(name))
-                feeder = self._outside(_FEEDER.format(name), {}, [route], slices[name], trace)
-                parts[feeder.operator.name] = feeder
-                upstream, trace = {feeder.operator.name: "shuffle"}, None
-            if scales and not out_edges:
-                drain = self._outside(_DRAIN.format(name), {name: "shuffle"}, [], 1, None)
-                parts[drain.operator.name] = drain
-                out_edges = [(Route(drain.operator.name, "shuffle"), 0.0)]
-            slice = slices[name]
-            if trace:  # What a source reads at once should suit its readers.
-                slice = min([slice, *(slices[route.reader] for route, _ in out_edges)])
-            sizes = size_range(operator) if scales else (len(places), len(places))
-            placement_view = views.get(name)
-            moves = bool(placement_view and name in placement_view.movable)
-            limits = self._limits(slice, placement_view.round_trip if placement_view else 0.0)
-            routes = [route for route, _ in out_edges]
-            parts[name] = SimulatedOperator(
-                operator,
-                OperatorSpec(
-                    upstream, routes, self.scaling, scales, limits, None, moves, placement_view
-                ),
-                first_seats(name, places, sizes, not upstream, pipeline.is_local(name)),
-                [fraction for _, fraction in out_edges],
-                trace,
-                is_sink=not readers[name],
-            )
-        return parts
-
-    def _outside(
-        self,
-        name: str,
-        upstream: Mapping[str, Grouping],
-        routes: list[Route],
-        slice: int,
-        trace: Trace | None,
-    ) -> SimulatedOperator:
-        spec = OperatorSpec(upstream, routes, self.scaling, False, self._limits(slice, 0.0))
-        seats = first_seats(name, [""], (1, 1), not upstream, False)
-        return SimulatedOperator(
-            Operator(name), spec, seats, [1.0] * len(routes), trace, is_outside=True
+        # A replica that scales needs neighbours on both sides. So a source that scales is fed by
+        # an operator outside the pipeline, and a sink that scales feeds one.
+        operators, traces, order = {}, dict(self.traces), []
+        for name, operator in original.operators.items():
+            operators[name], feeder, drain = operator, _FEEDER.format(name), _DRAIN.format(name)
+            if name in scaling and name in traces:
+                del operators[name]
+                operators[feeder] = Operator(feeder)
+                operators[name] = replace(operator, inputs=(Input(feeder),))
+                traces[feeder], slices[feeder] = traces.pop(name), slices[name]
+            if name in scaling and name not in read:
+                operators[drain], slices[drain] = Operator(drain, (Input(name, fraction=0.0),)), 1
+            order += [one for one in (feeder, drain, name) if one in operators]
+        specs = operator_specs(
+            Pipeline(original.name, operators),
+            {name: self.placement.get(name, {"": 1}) for name in operators},
+            self.scaling,
+            {name: size_range(operators[name]) for name in scaling},
+            views,
+            original.operators.keys() - scaling if plan else (),
         )
+        simulated = {}
+        for name in order:
+            spec, slice = specs[name], slices[name]
+            if name in traces:  # What a source reads at once should suit its readers.
+                slice = min([slice, *(slices[route.reader] for route in spec.routes)])
+            simulated[name] = SimulatedOperator(
+                original.operators.get(name, Operator(name)),
+                replace(spec, limits=self._limits(slice, views.get(name))),
+                [i.fraction for op in operators.values() for i in op.inputs if i.sender == name],
+                traces.get(name),
+                is_outside=name not in original.operators,
+                is_sink=name in original.operators and name not in read,
+            )
+        return simulated
 
     def _slices(self) -> dict[str, int]:
         """A batch's worth of work, or twice a replica's share of the peak input if that is less."""
@@ -178,7 +154,8 @@ class OperatorBuilder:
             for name, need in needs_of(self.pipeline, peaks, sizes).items()
         }
 
-    def _limits(self, slice: int, round_trip: float) -> ReplicaLimits:
+    def _limits(self, slice: int, view: PlacementView | None) -> ReplicaLimits:
+        round_trip = view.round_trip if view else 0.0
         # With room for fewer batches, neighbours would take turns instead of working together.
         window = max(ReplicaLimits.window_seconds, 3 * self.batch_seconds) + round_trip
         # A channel's first credit must last until the next arrives.

@@ -2,11 +2,10 @@
 
 from collections.abc import Sequence
 
-from anabranch.model.key_groups import KEY_GROUPS
-from anabranch.model.keyed import Keyed
-from anabranch.protocol.channels.queues import GOLDEN_RATIO
-from anabranch.protocol.events import Batch, Done, Event
-from anabranch.protocol.messages import Peer
+from anabranch.model.key_groups import KEY_GROUPS, KeyedBatch
+from anabranch.protocol.channels.outbox import GOLDEN_RATIO
+from anabranch.protocol.events import Done, Event
+from anabranch.protocol.messages import Batch, Peer
 from anabranch.protocol.replica import Replica
 from anabranch.simulation.costs import work_on
 from anabranch.simulation.operators import SimulatedOperator
@@ -39,12 +38,14 @@ class SimulatedReplica:
         if not self.part.trace:
             return 0
         offered = int(self.part.trace.records_by(now) + _ROUNDING)
-        return len(range(self.peer.index, offered, len(self.part.seats))) - self.read
+        return (
+            len(range(self.peer.index, offered, len(self.part.spec.initial_replicas))) - self.read
+        )
 
     def offered_at(self, ahead: float) -> float:
         """For a source: when it will have `ahead` more records than it has read."""
         assert self.part.trace
-        nth = (self.read + ahead - 1) * len(self.part.seats) + self.peer.index + 1
+        nth = (self.read + ahead - 1) * len(self.part.spec.initial_replicas) + self.peer.index + 1
         return self.part.trace.time_of(nth - _ROUNDING)
 
     def work(
@@ -72,7 +73,7 @@ class SimulatedReplica:
                 outputs.append(tracker.issue(count, born, bits_each, self._readers(route.reader)))
             elif route.grouping == "key":
                 batch = tracker.issue(count, born, bits_each)
-                outputs.append(Keyed(batch, batch, bytes([self._key_group()]) * count))
+                outputs.append(KeyedBatch(batch, batch, bytes([self._key_group()]) * count))
             else:
                 outputs.append(tracker.issue(count, born, bits_each))
         return Done(self.busy_until, seconds, records, outputs)

@@ -12,26 +12,14 @@ from typing import Any
 from msgspec.structs import replace
 
 from anabranch.model.history import Decision
-from anabranch.model.keyed import Keyed
+from anabranch.model.key_groups import KeyedBatch
 from anabranch.model.network import Node
 from anabranch.model.pipeline import Operator
 from anabranch.model.placement.rules import overfull
-from anabranch.protocol.events import (
-    Batch,
-    Credit,
-    Data,
-    Done,
-    Event,
-    Process,
-    Read,
-    Received,
-    Spawn,
-    Spawned,
-    Tick,
-)
-from anabranch.protocol.membership import Phase
-from anabranch.protocol.messages import Peer, Send
-from anabranch.protocol.placement.slot_search import SlotSearch
+from anabranch.protocol import effects
+from anabranch.protocol.effects import Effect
+from anabranch.protocol.events import CopiesGranted, CopiesReady, Done, Event, Received, Tick
+from anabranch.protocol.messages import Batch, Credit, Data, Peer, Send
 from anabranch.protocol.replica import Replica
 from anabranch.simulation.links import Links
 from anabranch.simulation.operators import SimulatedOperator
@@ -77,15 +65,14 @@ class Simulator:
         self._agenda: list[tuple[float, int, SimulatedReplica | None, Any]] = []
         self._order, self._ids = itertools.count(), itertools.count()
         self._paused_until = 0.0
-        seats = [seat for part in parts.values() for seat in part.seats]
-        first = [(seat, self._create(seat.peer(next(self._ids)))) for seat in seats]
+        initial = [one for part in parts.values() for one in part.spec.initial_replicas]
+        first = [(one, self._create(one.peer(next(self._ids)))) for one in initial]
         self.sources = [actor for _, actor in first if actor.part.trace]
         self._open_sources = len(self.sources)
-        for seat, actor in first:
-            spec = actor.part.spec
-            names = dict.fromkeys([*spec.upstream, *(route.reader for route in spec.routes)])
-            neighbours = tuple(one.peer for name in names for one in self.actors[name].values())
-            self._post(0.0, actor, Received(actor.peer, seat.start(neighbours)))
+        for one, actor in first:
+            names = actor.part.spec.neighbours
+            start = one.start(other.peer for name in names for other in self.actors[name].values())
+            self._post(0.0, actor, Received(actor.peer, start))
 
     @property
     def input_is_open(self) -> bool:
@@ -130,30 +117,38 @@ class Simulator:
         actor.held = []
         self.at(self.now + seconds, wake)
 
-    def handle(self, actor: SimulatedReplica, event: Event) -> None:
+    def handle(self, actor: SimulatedReplica, event: Event) -> list[Effect]:
+        """Give the replica an event, and carry out its effects. Returns those."""
         if actor.held is not None:
             actor.held.append(event)
-            return
+            return []
         if self.now < self._paused_until and type(event) is Done:
             self._post(self._paused_until, actor, replace(event, now=self._paused_until))
-            return
-        replica = actor.replica
-        before = replica.membership.phase
-        for effect in replica.handle(event):
+            return []
+        result = actor.replica.handle(event)
+        for effect in result:
             if type(effect) is Send:
                 self._send(actor, effect)
-            elif type(effect) is Process:
+            elif type(effect) is effects.Process:
                 self._process(actor, effect)
-            elif type(effect) is Read:
+            elif type(effect) is effects.Read:
                 self._await_input(actor, effect.limit)
-            elif type(effect) is Spawn:
-                self._spawn(actor, effect)
-            else:  # Simulated steps hold no state, so ending it or moving it takes no time.
+            elif isinstance(effect, effects.Work):  # Simulated steps hold no state to save or move.
                 self._post(self.now, actor, Done(self.now))
+            elif type(effect) is effects.RequestCopies:
+                self._grant(actor, effect)
+            elif type(effect) is effects.AwaitCopies:
+                self._start_up(actor, effect.copies)
+            elif type(effect) is effects.ScalingAction:
+                self.counters.decisions.append(effect.by(actor.peer, self.now))
+                self.counters.deletions[actor.peer.operator] += effect.kind == "deletion"
+            elif type(effect) is effects.Started:
+                self._note_start(actor)
+            elif type(effect) is effects.Exited:
+                self._remove(actor)
         if type(event) is Tick:
-            self._tick_later(actor, replica.tick_seconds)
-        if replica.membership.phase is not before:
-            self._note_phase(actor, before)
+            self._tick_later(actor, actor.replica.tick_seconds)
+        return result
 
     def _post(self, time: float, actor: SimulatedReplica, event: Event) -> None:
         heappush(self._agenda, (time, next(self._order), actor, event))
@@ -177,7 +172,7 @@ class Simulator:
             event = Received(me, message)
             heappush(self._agenda, (arrival + actor.lag, next(self._order), receiver, event))
 
-    def _process(self, actor: SimulatedReplica, work: Process) -> None:
+    def _process(self, actor: SimulatedReplica, work: effects.Process) -> None:
         records, bits, born = 0, 0.0, 0.0
         for batch in work.batches:
             issue, count = self.tracker.take(_identities(batch), actor.peer.id), len(batch)
@@ -229,47 +224,30 @@ class Simulator:
         else:
             self._post(time, actor, Tick(time))
 
-    def _note_phase(self, actor: SimulatedReplica, before: Phase) -> None:
-        phase = actor.replica.phase
-        if action := actor.replica.action_since(before):
-            self.counters.decisions.append(action.by(actor.peer, self.now))
-        if before is Phase.WAITING:
-            # Replicas share no clock, so each decides at its own moment of the period.
-            self._tick_later(actor, self._random.random() * actor.replica.tick_seconds)
-            kind = self.counters.moves if actor.peer.term else self.counters.duplications
-            kind[actor.peer.operator] += self.now > 0
-        if phase is Phase.CLOSING:
-            self.counters.deletions[
-                actor.peer.operator
-            ] += not actor.replica.membership.has_replacement
-        elif phase is Phase.GONE:
-            self._remove(actor)
+    def _note_start(self, actor: SimulatedReplica) -> None:
+        # Replicas share no clock, so each decides at its own moment of the period.
+        self._tick_later(actor, self._random.random() * actor.replica.tick_seconds)
+        kind = self.counters.moves if actor.peer.term else self.counters.duplications
+        kind[actor.peer.operator] += self.now > 0
 
-    def _spawn(self, parent: SimulatedReplica, spawn: Spawn) -> None:
-        operator, search = (
-            parent.part.operator,
-            SlotSearch(spawn.count, parent.replica.hosts_to_ask),
-        )
-        while wishes := search.next_round():
-            for node, count in wishes.items():
-                made: list[Peer] = []
-                while len(made) < count and self._has_room(self.nodes[node], operator):
-                    made.append(
-                        parent.peer.offspring(next(self._ids), node, ("", 0), spawn.is_replacement)
-                    )
-                    self._create(made[-1])
-                search.note(node, made)
+    def _grant(self, parent: SimulatedReplica, request: effects.RequestCopies) -> None:
+        """A host answers at once, so a copy takes up its slot while it starts."""
+        node, made = request.node, list[Peer]()
+        while len(made) < request.count and self._has_room(self.nodes[node], parent.part.operator):
+            made.append(parent.peer.child(next(self._ids), node, ("", 0), request.is_replacement))
+            self._create(made[-1])
+        self.handle(parent, CopiesGranted(node, tuple(made)))
 
+    def _start_up(self, parent: SimulatedReplica, copies: Sequence[Peer]) -> None:
         def deliver() -> None:
             if parent.held is not None:
                 self.at(self.now + self._batch_seconds, deliver)
-                return
-            if parent.replica.phase is Phase.SPAWNING:
-                self.handle(parent, Spawned(search.copies))
-            for copy in search.copies if parent.replica.phase is not Phase.ANNOUNCING else ():
-                self._remove(self._by_id[copy.id])
+            elif effects.ClaimCopies() not in self.handle(parent, CopiesReady()):
+                for copy in copies:
+                    self._remove(self._by_id[copy.id])
 
-        self.at(self.now + (operator.startup_seconds if search.copies else 0) + parent.lag, deliver)
+        seconds = parent.part.operator.startup_seconds if copies else 0
+        self.at(self.now + seconds + parent.lag, deliver)
 
     def _has_room(self, node: Node, operator: Operator) -> bool:
         present = self._on_node[node.name].values()
@@ -298,6 +276,6 @@ class Simulator:
 
 
 def _identities(batch: Batch) -> range:
-    records = batch.records if type(batch) is Keyed else batch
+    records = batch.records if type(batch) is KeyedBatch else batch
     assert type(records) is range
     return records

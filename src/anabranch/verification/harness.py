@@ -2,18 +2,18 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
+from functools import cached_property
 
-from anabranch.model.key_groups import KEY_GROUPS
-from anabranch.model.keyed import Keyed, first_groups
-from anabranch.model.pipeline import Grouping
+from anabranch.model.key_groups import KEY_GROUPS, KeyedBatch, initial_groups
+from anabranch.model.pipeline import Grouping, Input, Operator, Pipeline
 from anabranch.protocol.autoscale.policy import Scaling
-from anabranch.protocol.channels.route import Route
-from anabranch.protocol.events import Batch, Done, Process, Read, Work
+from anabranch.protocol.effects import Process, Read, Work
+from anabranch.protocol.events import Done
 from anabranch.protocol.limits import ReplicaLimits
 from anabranch.protocol.membership import Phase
-from anabranch.protocol.messages import Peer, Start
-from anabranch.protocol.operator_spec import OperatorSpec
+from anabranch.protocol.messages import Batch, Peer, Start
+from anabranch.protocol.operator_spec import OperatorSpec, operator_specs
 from anabranch.protocol.replica import Replica
 from anabranch.verification.steps import (
     FINAL,
@@ -66,9 +66,11 @@ class Harness:
     is_timed: bool = False
     """A record's number is its event time, and watermarks follow it."""
     groups_at_once: int = KEY_GROUPS
-    flaws: Mapping[type, type] = field(default_factory=dict)
+    mutant: type | None = None
     scaling: Scaling | None = None
     """Lets the replicas act by themselves too, on the ticks of a random schedule."""
+    logged_events: int = 0
+    """The explorer needs none, since a log would make equal states differ."""
 
     def upstream(self, operator: str) -> list[str]:
         return [sender for sender, readers in self.graph.items() if operator in readers]
@@ -77,21 +79,12 @@ class Harness:
         return bool(self.graph[operator] and self.upstream(operator))
 
     def new_replica(self, peer: Peer) -> Replica:
-        name = peer.operator
-        spec = OperatorSpec(
-            dict.fromkeys(self.upstream(name), _grouping(name)),
-            tuple(Route(reader, _grouping(reader)) for reader in self.graph[name]),
-            self.scaling,
-            self.scales(name),
-            ReplicaLimits(0, 1, 1, 1, 1, 1, most_held=1, first_groups_moved=self.groups_at_once),
-            0.0 if self.is_timed and (name.isupper() or not self.graph[name]) else None,
-        )
-        return Replica(peer, spec, parts=self.flaws)
+        return Replica(peer, self._specs[peer.operator], mutant=self.mutant)
 
     def first_start(self, peer: Peer, first: Collection[Peer]) -> Start:
         siblings = [other for other in first if other.operator == peer.operator]
         permits = None if self.most is None else (self.most - len(siblings)) * peer.is_permanent
-        groups = first_groups(siblings.index(peer), len(siblings)) * peer.operator.isupper()
+        groups = initial_groups(siblings.index(peer), len(siblings)) * peer.operator.isupper()
         return Start(tuple(self._neighbours(peer, first)), permits, groups)
 
     def perform(self, operator: str, work: Work, memory: StepState) -> tuple[Done, StepState]:
@@ -109,7 +102,7 @@ class Harness:
             memory = memory._replace(
                 records=kept if is_sink and self._keeps_order else tuple(sorted(kept))
             )
-        keyed = Keyed(stamped, stamped, bytes(map(group_of, stamped)))
+        keyed = KeyedBatch(stamped, stamped, bytes(map(group_of, stamped)))
         outputs: list[Batch] = [
             keyed if name.isupper() else stamped for name in self.graph[operator]
         ]
@@ -140,30 +133,29 @@ class Harness:
         stock: Counter[str] = Counter()
         for peer, replica in living.items():
             membership, outbox = replica.membership, replica.outbox
-            if replica.phase is not Phase.ACTIVE or outbox.waiting or replica.inbox.backlog:
-                raise ViolationError(f"deadlock: {label(peer)} {replica.phase.value}")
-            if outbox.held or outbox.is_arranging or replica.is_shedding:
-                raise ViolationError(f"deadlock: {label(peer)} waits for key groups to move")
+            has_records = outbox.waiting or outbox.held or replica.inbox.backlog
+            if not replica.is_free or has_records or outbox.is_rebalancing:
+                raise ViolationError(f"deadlock: {replica.describe()}")
             view = {*membership.predecessors.values(), *membership.successors.values()}
             if wrong := view.symmetric_difference(self._neighbours(peer, living)):
-                about = ", ".join(sorted(map(label, wrong)))
-                raise ViolationError(f"at rest, the view of {label(peer)} is wrong about {about}")
+                about = ", ".join(sorted(map(str, wrong)))
+                raise ViolationError(f"at rest, the view of {peer} is wrong about {about}")
             stock[peer.operator] += 1 + (membership.permits or 0)
-        keepers = Counter(peer.operator for peer in living if peer.is_permanent)
-        if keepers != Counter(self.graph.keys()):
-            raise ViolationError(f"at rest, the keepers are {dict(keepers)}")
+        permanent = Counter(peer.operator for peer in living if peer.is_permanent)
+        if permanent != Counter(self.graph.keys()):
+            raise ViolationError(f"at rest, the permanent replicas are {dict(permanent)}")
         if self.most is not None and set(stock.values()) != {self.most}:
             raise ViolationError(f"at rest, replicas and permits sum to {dict(stock)}")
-        if len({replica.outbox.progress.epoch for replica in living.values()}) > 1:
+        if len({replica.outbox.announced.epoch for replica in living.values()}) > 1:
             raise ViolationError("at rest, a snapshot has not reached every replica")
 
     def check_ended(
         self, replicas: Mapping[Peer, Replica], memories: Mapping[Peer, StepState]
     ) -> None:
         """When nothing more can happen."""
-        for peer, replica in replicas.items():
+        for replica in replicas.values():
             if replica.phase is not Phase.GONE:
-                raise ViolationError(f"deadlock: {label(peer)} {replica.phase.value}")
+                raise ViolationError(f"deadlock: {replica.describe()}")
         for epoch in sorted({part.epoch for one in memories.values() for part in one.parts})[::-1]:
             self._check_snapshot(epoch, memories)
         for peer, memory in memories.items() if self._keeps_order else ():
@@ -202,6 +194,22 @@ class Harness:
             ):
                 raise ViolationError(f"{where}, {name} has a key's state away from its owner")
 
+    @cached_property
+    def _specs(self) -> dict[str, OperatorSpec]:
+        operators = {
+            name: Operator(name, tuple(Input(one, _grouping(name)) for one in self.upstream(name)))
+            for name in self.graph
+        }
+        ranges = {name: (1, self.most) for name in self.graph if self.scales(name)}
+        placement = {name: {"": 1} for name in self.graph}
+        specs = operator_specs(Pipeline("", operators), placement, self.scaling, ranges, {})
+        # One record at a time on each channel gives the most interleavings.
+        limits = ReplicaLimits(0, 1, 1, 1, 1, 1, 2**20, 1, self.groups_at_once, self.logged_events)
+        for name, spec in specs.items():
+            has_windows = self.is_timed and (name.isupper() or not self.graph[name])
+            specs[name] = replace(spec, limits=limits, lateness=0.0 if has_windows else None)
+        return specs
+
     @property
     def _keeps_order(self) -> bool:
         return all(name.isupper() or name in ("in", "out") for name in self.graph)
@@ -225,8 +233,4 @@ def standing(phase: Phase) -> str:
 def check_reachable(sender: Peer, message: object, receiver: Peer, replica: Replica) -> None:
     if replica.phase is Phase.GONE:
         what = type(message).__name__
-        raise ViolationError(f"{label(sender)} sent {what} to {label(receiver)}, which is gone")
-
-
-def label(peer: Peer) -> str:
-    return f"{peer.operator}{peer.id}"
+        raise ViolationError(f"{sender} sent {what} to {receiver}, which is gone")

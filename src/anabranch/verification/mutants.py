@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 
 from anabranch.protocol.channels.markers import MarkerTracker
 from anabranch.protocol.channels.outbox import Outbox
-from anabranch.protocol.events import ExportState, ImportState, Marker
+from anabranch.protocol.effects import ExportState, ImportState
 from anabranch.protocol.keys.migration import KeyGroupMigration, MigrationPhase
 from anabranch.protocol.membership import Membership, Phase
-from anabranch.protocol.messages import Ack, Join, Leave, MembershipMessage, Peer, Send
+from anabranch.protocol.messages import Ack, Join, Leave, Marker, MembershipMessage, Peer, Send
 from anabranch.verification.explorer import Scenario
 from anabranch.verification.harness import Harness, chain
 
@@ -86,7 +86,7 @@ class _KeepsItsPermits(Membership):
 
 
 class _PrefersTheOldKeeper(Membership):
-    def _keeper_among(self, peers: Iterable[Peer], node: str) -> Peer | None:
+    def _permanent_among(self, peers: Iterable[Peer], node: str) -> Peer | None:
         return min((peer for peer in peers if peer.is_permanent), key=lambda p: p.id, default=None)
 
 
@@ -99,19 +99,19 @@ class _GrantsCreditWhileLeaving(Membership):
 class _HandsOverAtOnce(KeyGroupMigration):
     def _once_answered(self) -> None:
         super()._once_answered()
-        self.stage = MigrationPhase.SENDING if self.stage is MigrationPhase.DRAINING else self.stage
+        self.phase = MigrationPhase.SENDING if self.phase is MigrationPhase.DRAINING else self.phase
 
 
 class _DoesNotFlush(KeyGroupMigration):
     def flush(self) -> list[Send]:
-        self.stage = MigrationPhase.EXPORTING
+        self.phase = MigrationPhase.EXPORTING
         return []
 
 
 class _LeavesUncleared(KeyGroupMigration):
     def shed(self) -> list[Send]:
         sends = super().shed()
-        self._uncleared.clear()
+        self._not_permitted.clear()
         return sends
 
 
@@ -127,9 +127,9 @@ class _OmitsStateInTransit(KeyGroupMigration):
 
 
 class _SendsOnAtOnce(Outbox):
-    def announce(self, progress: Marker) -> list[Send]:
-        sends = super().announce(progress)
-        return sends + [more for send in sends for more in self.resume(send.to, progress.epoch)]
+    def announce(self, marker: Marker) -> list[Send]:
+        sends = super().announce(marker)
+        return sends + [more for send in sends for more in self.resume(send.to, marker.epoch)]
 
 
 class _OverlooksNewSenders(MarkerTracker):
@@ -137,24 +137,21 @@ class _OverlooksNewSenders(MarkerTracker):
         if not self._senders:
             super().add(sender)
 
-    def note(self, sender: int, progress: Marker | None) -> None:
+    def note(self, sender: int, marker: Marker | None) -> None:
         super().add(sender)
-        super().note(sender, progress)
+        super().note(sender, marker)
 
 
 @dataclass(frozen=True)
 class Mutant:
     rule: str
-    flaw: type
+    part: type
     """A subclass, to stand in for its base."""
     scenario: Scenario
     """Sound with the guard, and failing without."""
 
-    def taken_out(self) -> Scenario:
-        return replace(
-            self.scenario,
-            harness=replace(self.scenario.harness, flaws={self.flaw.__bases__[0]: self.flaw}),
-        )
+    def mutated(self) -> Scenario:
+        return replace(self.scenario, harness=replace(self.scenario.harness, mutant=self.part))
 
 
 def _on_two(*actions: str, records: int = 0, most: int | None = None) -> Scenario:

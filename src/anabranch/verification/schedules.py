@@ -1,24 +1,25 @@
 """Seeded random schedules, for pipelines too large to explore in full."""
 
+import dataclasses
 import itertools
 from collections import Counter, deque
 from random import Random
 
 from msgspec.structs import replace
 
+from anabranch.protocol.effects import Exited, Read, RequestCopies, ScalingAction, Work
 from anabranch.protocol.events import (
+    CopiesGranted,
+    CopiesReady,
     Done,
     Event,
-    Read,
     Received,
     Relocate,
     Scale,
-    Spawn,
-    Spawned,
     Tick,
     TriggerSnapshot,
-    Work,
 )
+from anabranch.protocol.limits import ReplicaLimits
 from anabranch.protocol.membership import Phase
 from anabranch.protocol.messages import Peer, Send, WireMessage
 from anabranch.protocol.replica import Replica
@@ -34,7 +35,7 @@ class _PendingQueue:
 
     def __init__(self, sender: Peer | None, receiver: Peer, speed: float) -> None:
         self.sender, self.receiver, self.speed = sender, receiver, speed
-        self.items: deque[WireMessage | TriggerSnapshot | Spawn | Work] = deque()
+        self.items: deque[WireMessage | TriggerSnapshot | RequestCopies | Work] = deque()
 
 
 class Schedule:
@@ -42,7 +43,8 @@ class Schedule:
 
     def __init__(self, harness: Harness, seed: int) -> None:
         self.actions: Counter[str] = Counter()
-        self._harness, self._random = harness, Random(seed)
+        self._harness = dataclasses.replace(harness, logged_events=ReplicaLimits.logged_events)
+        self._random = Random(seed)
         self._unrest = self._random.choice([0.05, 0.2, 0.6])
         self._ids = itertools.count()
         self._replicas: dict[Peer, Replica] = {}
@@ -116,17 +118,17 @@ class Schedule:
         elif isinstance(item, TriggerSnapshot):
             self._handle(peer, item)
             self._answer_for_snapshot(peer)
-        elif isinstance(item, Spawn):
+        elif isinstance(item, RequestCopies):
             if self._replicas[peer].phase is Phase.SPAWNING:
                 free = max(0, 2 * _CROWDED - len(self._living))
                 count = self._random.randint(0, min(item.count, free))  # Slots may be short.
                 self.actions["moves" if item.is_replacement else "duplications"] += count
                 born = [
-                    peer.offspring(next(self._ids), "", ("", 0), item.is_replacement)
+                    peer.child(next(self._ids), "", ("", 0), item.is_replacement)
                     for _ in range(count)
                 ]
-                self._handle(peer, Spawned(tuple(map(self._create, born))))
-                self._harness.check_sizes(self._living, self._input_is_open)
+                self._handle(peer, CopiesGranted(item.node, tuple(map(self._create, born))))
+                self._handle(peer, CopiesReady())
         elif isinstance(item, Read) and self._held_back is not None:
             self._held_back.append((peer, item))
             self._answer_for_snapshot(peer)
@@ -152,18 +154,15 @@ class Schedule:
         return peer
 
     def _handle(self, peer: Peer, event: Event) -> None:
-        replica = self._replicas[peer]
-        before = replica.phase
-        for effect in replica.handle(event):
+        for effect in self._replicas[peer].handle(event):
             if isinstance(effect, Send):
                 self._post(peer, effect.to, effect.message)
-            else:
+            elif isinstance(effect, Work | RequestCopies):
                 self._post(None, peer, effect)
-        if replica.phase is not before:
-            if replica.phase is Phase.CLOSING:
-                self.actions["deletions"] += not replica.membership.has_replacement
+            elif isinstance(effect, ScalingAction):
+                self.actions["deletions"] += effect.kind == "deletion"
                 self._harness.check_sizes(self._living, self._input_is_open)
-            elif replica.phase is Phase.GONE:
+            elif isinstance(effect, Exited):
                 del self._living[peer]
                 self._scaling = [other for other in self._scaling if other is not peer]
 
@@ -171,9 +170,9 @@ class Schedule:
         self,
         sender: Peer | None,
         receiver: Peer,
-        item: WireMessage | TriggerSnapshot | Spawn | Work,
+        item: WireMessage | TriggerSnapshot | RequestCopies | Work,
     ) -> None:
-        key = (sender.id if sender else -2 - isinstance(item, Spawn), receiver.id)
+        key = (sender.id if sender else -2 - isinstance(item, RequestCopies), receiver.id)
         if not (lane := self._lanes.get(key)):
             # Some channels are far slower than others, which is what races need.
             speed = self._random.choice([0.03, 1, 1]) if sender else 1

@@ -5,11 +5,12 @@ A replica is deterministic, so the real code runs only once for each state and e
 
 import pickle
 from collections import deque
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from enum import Enum
 from typing import Any
 
-from anabranch.protocol.events import Effect, Event
+from anabranch.protocol.effects import Effect
+from anabranch.protocol.events import Event
 from anabranch.protocol.membership import Phase
 from anabranch.protocol.messages import Peer
 from anabranch.protocol.operator_spec import OperatorSpec
@@ -28,9 +29,10 @@ class StateTable:
             self.items.append(item)
         return number
 
-    def after(self, state: int, event: Event) -> tuple[int, list[Effect]]:
+    def after(self, state: int, events: Sequence[Event]) -> tuple[int, list[Effect]]:
+        """The number of the state that the events lead to, and their effects."""
         replica: Replica = pickle.loads(pickle.dumps(self.items[state]))  # The quickest deep copy.
-        effects = replica.handle(event)
+        effects = [effect for event in events for effect in replica.handle(event)]
         return self.number(replica), effects
 
 

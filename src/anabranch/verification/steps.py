@@ -4,9 +4,8 @@ import math
 from typing import NamedTuple
 
 from anabranch.model.key_groups import KEY_GROUPS
-from anabranch.protocol.events import (
+from anabranch.protocol.effects import (
     AdvanceWatermark,
-    Done,
     ExportState,
     Finish,
     ImportState,
@@ -14,6 +13,7 @@ from anabranch.protocol.events import (
     Snapshot,
     Work,
 )
+from anabranch.protocol.events import Done
 
 Record = tuple[int | str, ...]
 """A number, and the operators that it has passed."""

@@ -10,14 +10,14 @@ from collections.abc import Iterator, Sequence
 from functools import cache
 from typing import NamedTuple
 
+from anabranch.protocol.effects import Read, RequestCopies, Work
 from anabranch.protocol.events import (
+    CopiesGranted,
+    CopiesReady,
     Event,
-    Read,
     Received,
     Relocate,
     Scale,
-    Spawn,
-    Spawned,
     TriggerSnapshot,
 )
 from anabranch.protocol.membership import Phase, ProtocolError
@@ -27,14 +27,13 @@ from anabranch.verification.harness import (
     SUPERVISOR,
     Harness,
     check_reachable,
-    label,
     standing,
 )
 from anabranch.verification.state_table import StateTable
 from anabranch.verification.steps import StepState, ViolationError
 
 # Besides channels, a replica has one lane for the work that it asked for and one for its copies.
-_WORK, _SPAWN, _ACTION = -2, -3, -4
+_WORK, _COPIES, _ACTION = -2, -3, -4
 UNBORN = -1
 _ACTIONS: dict[str, tuple[Event, str]] = {
     "+": (Scale(1), "decides to duplicate"),
@@ -102,17 +101,17 @@ class TransitionSystem:
 
     def describe(self, step: Choice) -> str:
         id, lane, number = step
-        who = label(self._peers[id])
+        who = self._peers[id]
         if lane == _ACTION:
             return f"{who} {_ACTIONS[self._actions[number][0]][1]}"
-        if lane == _SPAWN:
+        if lane == _COPIES:
             return f"{who} gets its copy"
         item = self._table.items[number]
         if not isinstance(item, WireMessage):
             return f"{who} does its {type(item).__name__}"
         named = item.copies if isinstance(item, Join) else getattr(item, "neighbours", ())
-        about = f"({', '.join(map(label, named))})" if named else ""
-        return f"{who} gets {type(item).__name__}{about} from {label(self._peers[lane])}"
+        about = f"({', '.join(map(str, named))})" if named else ""
+        return f"{who} gets {type(item).__name__}{about} from {self._peers[lane]}"
 
     def _known_as(self, sender: int, receiver: Replica) -> Peer:
         views = receiver.membership.predecessors | receiver.membership.successors
@@ -222,27 +221,30 @@ class TransitionSystem:
     ) -> tuple[int, list[Delivery], StepState]:
         id, lane, number = step
         items, peer = self._table.items, self._peers[id]
-        event: Event
+        events: list[Event]
         posts: list[Delivery] = []
         if lane == _ACTION:
-            event = _ACTIONS[self._actions[number][0]][0]
-        elif lane == _SPAWN:
+            events = [_ACTIONS[self._actions[number][0]][0]]
+        elif lane == _COPIES:
             if items[before].phase is not Phase.SPAWNING:  # The input has ended meanwhile.
                 return before, [], memory
             own = items[before].membership
-            event = Spawned((own.me.offspring(number, "", ("", 0), own.is_moving),))
-            posts.append((number, id, self._table.number(event.copies[0])))
+            copy = own.me.child(number, "", ("", 0), own.is_moving)
+            events = [CopiesGranted("", (copy,)), CopiesReady()]
+            posts.append((number, id, self._table.number(copy)))
         elif lane == _WORK:
-            event, memory = self._harness.perform(peer.operator, items[number], memory)
+            done, memory = self._harness.perform(peer.operator, items[number], memory)
+            events = [done]
         else:
-            event = Received(self._known_as(lane, items[before]), items[number])
-            check_reachable(event.sender, event.message, peer, items[before])
-        after, effects = self._table.after(before, event)
+            sender = self._known_as(lane, items[before])
+            check_reachable(sender, items[number], peer, items[before])
+            events = [Received(sender, items[number])]
+        after, effects = self._table.after(before, events)
         for effect in effects:
             if isinstance(effect, Send):
                 posts.append((effect.to.id, id, self._table.number(effect.message)))
-            elif isinstance(effect, Spawn):
-                posts.append((id, _SPAWN, len(self._peers) - len(self._actions) + number))
-            else:
+            elif isinstance(effect, RequestCopies):
+                posts.append((id, _COPIES, len(self._peers) - len(self._actions) + number))
+            elif isinstance(effect, Work):
                 posts.append((id, _WORK, self._table.number(effect)))
         return after, sorted(posts, key=lambda post: post[0]), memory

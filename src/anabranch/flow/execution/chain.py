@@ -13,7 +13,7 @@ from anabranch.flow.execution.key_assigner import KeyAssigner
 from anabranch.flow.execution.step_runner import Records, StepRunner
 from anabranch.flow.stages import Stage
 from anabranch.flow.step import StepInput
-from anabranch.model.keyed import Keyed
+from anabranch.model.key_groups import KeyedBatch
 
 Outputs = list[Sequence[Any]]
 """For each edge."""
@@ -80,7 +80,7 @@ class OperatorChain:
             step.release()
 
     def _chunks(self, batches: Sequence[Sequence[Any]]) -> Iterator[Sequence[Any]]:
-        if not any(type(batch) is Keyed for batch in batches):
+        if not any(type(batch) is KeyedBatch for batch in batches):
             batches = batches if len(batches) == 1 else [list(chain.from_iterable(batches))]
         for batch in batches:
             if len(batch) <= self._chunk:

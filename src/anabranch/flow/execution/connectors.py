@@ -7,10 +7,11 @@ from dataclasses import replace
 from typing import Any
 
 from anabranch.flow.connector import Context, Reader
-from anabranch.flow.errors import pickled, user_errors
+from anabranch.flow.errors import user_errors
 from anabranch.flow.execution.chain import OperatorChain, Outputs
 from anabranch.flow.execution.event_time import WatermarkGenerator
 from anabranch.flow.execution.step_runner import StepRunner
+from anabranch.flow.serialization import pickled
 from anabranch.flow.state.stored_names import load_stored
 from anabranch.model.errors import InputError
 

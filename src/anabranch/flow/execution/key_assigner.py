@@ -7,8 +7,7 @@ from typing import Any
 from anabranch.flow.errors import show, user_error
 from anabranch.flow.execution.step_runner import NoKey, Records, describe
 from anabranch.flow.step import Step
-from anabranch.model.key_groups import key_group
-from anabranch.model.keyed import Keyed
+from anabranch.model.key_groups import KeyedBatch, key_group
 
 _KEYS_REMEMBERED = 200_000
 
@@ -26,21 +25,23 @@ class KeyAssigner:
         self._key, self._reader = key, reader
         self._group = _Groups().__getitem__
 
-    def keyed(self, records: Records, plain: Records) -> Keyed:
+    def keyed(self, records: Records, plain: Records) -> KeyedBatch:
         """`plain` are the same records without their timestamps."""
         try:
             if self._reader.kind != "count":
                 keys = [self._key(record) for record in plain]
-                return Keyed(records, keys, bytes(map(self._group, keys)))
+                return KeyedBatch(records, keys, bytes(map(self._group, keys)))
             # A count needs nothing but how often each key came, which is far less to send.
             counts = Counter(map(self._key, plain))
             if counts.total() == len(plain) and not self._reader.tolerates_errors:
-                return Keyed(list(counts.values()), list(counts), bytes(map(self._group, counts)))
+                return KeyedBatch(
+                    list(counts.values()), list(counts), bytes(map(self._group, counts))
+                )
         except Exception:
             pass  # One at a time shows which record it fails on.
         return self._one_at_a_time(records, plain)
 
-    def _one_at_a_time(self, records: Records, plain: Records) -> Keyed:
+    def _one_at_a_time(self, records: Records, plain: Records) -> KeyedBatch:
         sent, keys, groups = [], [], bytearray()
         for record, bare in zip(records, plain, strict=True):
             try:
@@ -54,4 +55,4 @@ class KeyAssigner:
             sent.append(record)
             keys.append(key)
             groups.append(group)
-        return Keyed(sent, keys, bytes(groups))
+        return KeyedBatch(sent, keys, bytes(groups))

@@ -12,7 +12,7 @@ from anabranch.flow.errors import show, user_error
 from anabranch.flow.execution.event_time import WatermarkGenerator, seconds_of
 from anabranch.flow.state.keyed import Count, Fold, KeyedState, StatefulMap, Windows
 from anabranch.flow.step import Step
-from anabranch.model.keyed import Keyed
+from anabranch.model.key_groups import KeyedBatch
 
 Records = list[Any]
 
@@ -92,7 +92,7 @@ class StepRunner:
             case "map_batch":
                 output = list(fn(list(batch)))
             case _ if self.state:
-                assert isinstance(batch, Keyed)
+                assert isinstance(batch, KeyedBatch)
                 output = self.state.take(zip(pending, batch.keys, batch.groups, strict=True))
             case _ if self.writer:
                 self.writer.write(pending)
@@ -106,7 +106,7 @@ class StepRunner:
         return output
 
     def _apply_tolerantly(self, batch: Sequence[Any], parts: Sequence[Hashable] | None) -> Records:
-        if self.step.kind == "map_batch" and not isinstance(batch, Keyed):
+        if self.step.kind == "map_batch" and not isinstance(batch, KeyedBatch):
             try:
                 return self._apply(batch, iter(batch), parts)
             except Exception:
@@ -114,7 +114,7 @@ class StepRunner:
         output: Records = []
         for index in range(len(batch)):
             one = batch[index : index + 1]
-            if isinstance(one, Keyed) and isinstance(key := one.keys[0], NoKey):
+            if isinstance(one, KeyedBatch) and isinstance(key := one.keys[0], NoKey):
                 self.reject(self._plain(one[0]), key.error)
                 continue
             try:

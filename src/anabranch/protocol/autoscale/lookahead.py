@@ -23,9 +23,9 @@ from anabranch.protocol.autoscale.reports import (
     ReplicaMetrics,
     differ,
 )
-from anabranch.protocol.channels.route import Route
 from anabranch.protocol.membership import Membership, Phase
 from anabranch.protocol.messages import Peer, Send, reporters_among
+from anabranch.protocol.route import Route
 
 # In replicas, so that noise in a rate that fits a size exactly does not ask for the next.
 _SLACK = 0.05
@@ -90,7 +90,7 @@ class Lookahead:
         self._spoken = 0.0
         self._spoke_at = self._changed_at = -math.inf
 
-    def follow(self, predecessors: Mapping[int, Peer]) -> None:
+    def find_reporters(self, predecessors: Mapping[int, Peer]) -> None:
         node = self._membership.me.node
         self._reporters = [
             peer
@@ -98,7 +98,7 @@ class Lookahead:
             if self._upstream[peer.operator] != "local" or peer.node == node
         ]
 
-    def resign(self) -> None:
+    def stop_reporting(self) -> None:
         self.reporter = None
 
     def note_work(self, records_in: int, records_out: Sequence[int]) -> None:
@@ -164,11 +164,11 @@ class Lookahead:
             return 0
         return 0 if self._refused and self._now < self._retry_at else part
 
-    def asked_for(self, copies: int) -> None:
+    def note_requested(self, copies: int) -> None:
         # A retry will most likely fail again, and counting it would mislead the operators before.
         self._wanted, self._starting = copies, 0 if self._refused else copies
 
-    def got(self, copies: int) -> None:
+    def note_granted(self, copies: int) -> None:
         self._starting, self._refused = 0, copies < self._wanted
         self._retry_at = self._now + self._scaling.period_seconds / 2
         if copies:

@@ -19,8 +19,8 @@ from anabranch.protocol.autoscale.reports import (
     differ,
 )
 from anabranch.protocol.autoscale.saturation import SaturationDetector
-from anabranch.protocol.channels.route import Route
 from anabranch.protocol.messages import Peer, Send
+from anabranch.protocol.route import Route
 
 _NEWS = 0.03
 _NOTE_PERIODS = 2

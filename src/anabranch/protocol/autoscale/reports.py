@@ -102,27 +102,6 @@ class CapacityReport(WireMessage, frozen=True):
     """The receiver's part of all that the sender's pool is offered."""
 
 
-class Bottleneck(WireMessage, frozen=True):
-    """The route between these nodes is full, or was lately."""
-
-    sender: str
-    receiver: str
-    bps: float
-    """What it carries; infinite if that is about what the network states."""
-    is_current: bool
-    """The receiver of this message is sending over it."""
-    is_rising: bool = False
-    """It goes on upstream. One that has turned downstream never does, so none can circle."""
-
-
-class PlacementUpdate(WireMessage, frozen=True):
-    """Where an operator's replicas are now, as the first reporter before it has counted."""
-
-    operator: str
-    places: tuple[tuple[str, int], ...]
-    version: tuple[int, int]
-
-
 LoadReport = DemandReport | CapacityReport
 
 

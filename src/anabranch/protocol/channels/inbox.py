@@ -6,10 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from anabranch.protocol.events import Batch, Credit, Data, Marker
 from anabranch.protocol.limits import ReplicaLimits
 from anabranch.protocol.membership import ProtocolError
-from anabranch.protocol.messages import Peer, Send
+from anabranch.protocol.messages import Batch, Credit, Data, Marker, Peer, Send
 
 
 @dataclass(slots=True)
@@ -20,7 +19,8 @@ class _Recent:
     at: float = 0.0
 
     def add(self, records: int, now: float, window_seconds: float) -> None:
-        # They count as spread over the gap, or a replica that gulps and then waits would seem fast.
+        # The records count as spread over the time since the last ones. Otherwise a replica that
+        # takes a large batch and then waits would seem fast.
         age = (now - self.at) / window_seconds
         if age > 0:
             fade = math.exp(-age)
@@ -33,7 +33,7 @@ class _Recent:
 class _Channel(_Recent):
     peer: Peer = field(kw_only=True)
     outstanding: int = 0
-    """Granted and not yet processed."""
+    """Records that were granted and are not processed yet."""
 
 
 class Inbox:
@@ -50,7 +50,7 @@ class Inbox:
         return [send for channel in new if (send := self._grant(channel, slice, capacity))]
 
     def close(self, sender: Peer) -> None:
-        """Grant it no more. What it has sent is still processed."""
+        """Grant the sender no more credit. What it has sent is still processed."""
         self._channels.pop(sender.id, None)
 
     def close_all(self) -> None:
@@ -63,23 +63,23 @@ class Inbox:
         self._queue.append((sender.id, data.records))
         self.backlog += count
         if data.size:
-            # Quick to rise and slow to fall, since too low an estimate is what costs memory.
+            # The estimate rises at once and falls slowly, since one that is too low costs memory.
             size = data.size / count
             self._record_bytes = max(size, 0.9 * self._record_bytes + 0.1 * size, 1.0)
 
     def mark(self, sender: int, marker: Marker | None) -> None:
-        """Put a marker behind the records that are here."""
+        """Queue a mark behind the records that are here. None marks the sender's last record."""
         self._queue.append((sender, marker))
 
-    def take_marker(self) -> tuple[int, Marker | None] | None:
-        """The oldest marker, if no record is ahead of it."""
-        return self._queue.popleft() if self._queue and _is_marker(self._queue[0][1]) else None
+    def take_mark(self) -> tuple[int, Marker | None] | None:
+        """Take the oldest mark, if no record is ahead of it."""
+        return self._queue.popleft() if self._queue and _is_mark(self._queue[0][1]) else None
 
     def peek(self, limit: int) -> list[Batch]:
-        """The oldest records up to the next marker, which stay here until `consume`."""
+        """The oldest records, up to the next mark. They stay here until `consume`."""
         batches = []
         for _, batch in self._queue:
-            if limit <= 0 or _is_marker(batch):
+            if limit <= 0 or _is_mark(batch):
                 break
             batches.append(batch if len(batch) <= limit else batch[:limit])
             limit -= len(batch)
@@ -122,5 +122,5 @@ class Inbox:
         return Send(channel.peer, Credit(credit, capacity))
 
 
-def _is_marker(item: object) -> bool:
+def _is_mark(item: object) -> bool:
     return item is None or type(item) is Marker

@@ -12,7 +12,7 @@ class OwnGroups(WireMessage, frozen=True):
 
 
 class PauseGroups(WireMessage, frozen=True):
-    """To a predecessor: hold these groups back until their next owner asks for them."""
+    """To a predecessor: hold these groups' records back until their next owner asks for them."""
 
     groups: bytes
 
@@ -26,11 +26,11 @@ class Flush(WireMessage, frozen=True):
 
 
 class Flushed(WireMessage, frozen=True):
-    """Answers `Flush`: the next owner's output can no longer overtake."""
+    """Answers `Flush`: the next owner's output can no longer overtake the old owner's."""
 
 
 class Handover(WireMessage, frozen=True):
-    """To a sibling: these groups, and their state as of this epoch."""
+    """To a sibling: take these groups, with their state as of this epoch."""
 
     groups: bytes
     state: Any
@@ -38,32 +38,23 @@ class Handover(WireMessage, frozen=True):
 
 
 class AppointRebalancer(WireMessage, frozen=True):
-    """From a keyed pool's reporter to one reporter before it: propose the moves."""
+    """From a keyed pool's reporter to one reporter before it: you decide which groups move."""
 
 
 class MigrateGroups(WireMessage, frozen=True):
-    """From the rebalancer: hand these groups to these siblings."""
+    """From the rebalancer to an owner: hand these groups to these siblings."""
 
     moves: tuple[tuple[Peer, bytes], ...]
 
 
 class WantsToLeave(WireMessage, frozen=True):
-    """To the reporters before it: I want to leave, so find new owners for my groups."""
+    """From an owner to the reporters before it: find new owners for all my groups."""
 
 
 class MayLeave(WireMessage, frozen=True):
-    """Answers `WantsToLeave`: no move that I proposed, or will, brings you a group."""
+    """Answers `WantsToLeave`: no move that I have ordered, or will, brings you a group."""
 
 
-KeyMessage = (
-    OwnGroups
-    | PauseGroups
-    | GroupsPaused
-    | Flush
-    | Flushed
-    | Handover
-    | AppointRebalancer
-    | MigrateGroups
-    | WantsToLeave
-    | MayLeave
-)
+ToSender = OwnGroups | PauseGroups | AppointRebalancer | WantsToLeave
+ToOwner = MigrateGroups | GroupsPaused | Flushed | Handover | MayLeave
+KeyMessage = ToSender | ToOwner | Flush

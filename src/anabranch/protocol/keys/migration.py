@@ -5,19 +5,8 @@ from collections.abc import Collection, Iterable, Mapping
 from enum import Enum
 
 from anabranch.model.key_groups import KEY_GROUPS
-from anabranch.protocol.events import ExportState, ImportState
-from anabranch.protocol.keys.messages import (
-    AppointRebalancer,
-    Flush,
-    Flushed,
-    GroupsPaused,
-    Handover,
-    MayLeave,
-    MigrateGroups,
-    OwnGroups,
-    PauseGroups,
-    WantsToLeave,
-)
+from anabranch.protocol.effects import ExportState, ImportState
+from anabranch.protocol.keys import messages
 from anabranch.protocol.membership import Membership, ProtocolError
 from anabranch.protocol.messages import Peer, Send
 
@@ -27,7 +16,7 @@ _BYTES_AT_ONCE = 2**20
 
 class MigrationPhase(Enum):
     IDLE = "has no groups on the move"
-    RELEASING = "waits for its predecessors to hold the groups back"
+    PAUSING = "waits for its predecessors to hold the groups back"
     DRAINING = "works off the records that came before their answers"
     SENDING = "waits for its output to be sent"
     FLUSHING = "waits for its successors to have that output"
@@ -38,40 +27,41 @@ class KeyGroupMigration:
     def __init__(
         self, membership: Membership, keyed_senders: Collection[str], groups_at_once: int
     ) -> None:
-        self.stage = MigrationPhase.IDLE
+        self.phase = MigrationPhase.IDLE
         self.is_shedding = False
         self._membership, self._keyed_senders = membership, keyed_senders
         self._owned: set[int] = set()
         self._to_give: deque[tuple[Peer, bytes]] = deque()
         self._moving: deque[tuple[Peer, bytes]] = deque()
         self._groups_at_once = groups_at_once
-        self._arrivals: deque[Handover] = deque()
+        self._arrivals: deque[messages.Handover] = deque()
         self._awaited: set[int] = set()
-        self._uncleared: set[int] = set()
+        self._not_permitted: set[int] = set()
+        """The reporters that have not answered its `WantsToLeave`."""
         self._rebalancer: int | None = None
 
     @property
     def groups(self) -> bytes:
-        """Those whose state is here."""
+        """The groups whose state is here."""
         return bytes(sorted(self._owned.union(*(groups for _, groups in self._moving))))
 
     @property
     def may_retire(self) -> bool:
-        waits = self._uncleared & self._membership.predecessors.keys()
+        waits = self._not_permitted & self._membership.predecessors.keys()
         return self.is_shedding and not (waits or self._owned or self._moving or self._arrivals)
 
     def begin(self, groups: bytes) -> None:
         self._owned.update(groups)
 
     def greet(self, senders: Iterable[Peer], changes: bool) -> list[Send]:
-        """Call it whenever the predecessors change, with the new ones.
+        """Tell new predecessors which groups to send here. Call it on any change of predecessors.
 
-        Only a pool that `changes` needs a rebalancer.
+        If the pool `changes` in size or place, its reporter also sees that it has a rebalancer.
         """
         keyed = [peer for peer in senders if peer.operator in self._keyed_senders]
-        # Ahead of `OwnGroups`, without which a reporter proposes nothing.
-        sends = self._tell_of_leaving(keyed) if self.is_shedding else []
-        sends += [Send(peer, OwnGroups(bytes(sorted(self._owned)))) for peer in keyed]
+        # This goes ahead of `OwnGroups`, before which the new sender orders no moves.
+        sends = self._ask_to_leave(keyed) if self.is_shedding else []
+        sends += [Send(peer, messages.OwnGroups(bytes(sorted(self._owned)))) for peer in keyed]
         membership = self._membership
         reporters = [peer for peer in self._senders().values() if peer.is_reporter]
         if (
@@ -82,75 +72,74 @@ class KeyGroupMigration:
         ):
             chosen = self._chosen_of(reporters)
             self._rebalancer = chosen.id
-            sends.append(Send(chosen, AppointRebalancer()))
+            sends.append(Send(chosen, messages.AppointRebalancer()))
         return sends
 
     def shed(self) -> list[Send]:
+        """Begin to give all groups away, in order to leave."""
         if self._membership.must_stay:
             return []
         self.is_shedding = True
-        return self._tell_of_leaving(self._senders().values())
+        return self._ask_to_leave(self._senders().values())
 
-    def receive(
-        self, sender: Peer, message: MigrateGroups | GroupsPaused | Flushed | Handover | MayLeave
-    ) -> list[Send]:
+    def receive(self, sender: Peer, message: messages.ToOwner) -> list[Send]:
         match message:
-            case MigrateGroups(moves):
+            case messages.MigrateGroups(moves):
                 self._to_give += moves
-                return self._release() if self.stage is MigrationPhase.IDLE else []
-            case GroupsPaused() | Flushed():
+                return self._pause_next() if self.phase is MigrationPhase.IDLE else []
+            case messages.GroupsPaused() | messages.Flushed():
                 self._awaited.remove(sender.id)
                 self._once_answered()
-            case Handover():
+            case messages.Handover():
                 self._arrivals.append(message)
-            case MayLeave():
-                self._uncleared.discard(sender.id)
+            case messages.MayLeave():
+                self._not_permitted.discard(sender.id)
         return []
 
     def drained(self) -> None:
-        self.stage = MigrationPhase.SENDING
+        self.phase = MigrationPhase.SENDING
 
     def flush(self) -> list[Send]:
-        """Its outbox is empty."""
-        self.stage = MigrationPhase.FLUSHING
-        return self._ask(self._membership.successors, Flush())
+        """Call it once the outbox is empty."""
+        self.phase = MigrationPhase.FLUSHING
+        return self._ask(self._membership.successors, messages.Flush())
 
     def next_work(self, epoch: int) -> ExportState | ImportState | None:
-        # State from after a snapshot must stay out of this replica's part of it.
+        # State from after a snapshot waits until this replica has taken that snapshot too.
         if self._arrivals and self._arrivals[0].epoch <= epoch:
             handover = self._arrivals[0]
             return ImportState(
                 handover.groups, handover.state, epoch if handover.epoch < epoch else None
             )
-        return ExportState(self._moving[0][1]) if self.stage is MigrationPhase.EXPORTING else None
+        return ExportState(self._moving[0][1]) if self.phase is MigrationPhase.EXPORTING else None
 
     def exported(self, state: object, size: int, epoch: int) -> list[Send]:
         new_owner, groups = self._moving.popleft()
         fitting = _BYTES_AT_ONCE * len(groups) // max(size, 1)
         self._groups_at_once = max(1, min(fitting, 8 * self._groups_at_once, KEY_GROUPS))
-        sends = [Send(new_owner, Handover(groups, state, epoch))]
-        return sends if self._moving else sends + self._release()
+        sends = [Send(new_owner, messages.Handover(groups, state, epoch))]
+        return sends if self._moving else sends + self._pause_next()
 
     def imported(self) -> list[Send]:
         groups = self._arrivals.popleft().groups
         self._owned.update(groups)
-        return [Send(peer, OwnGroups(groups)) for peer in self._senders().values()]
+        return [Send(peer, messages.OwnGroups(groups)) for peer in self._senders().values()]
 
     def _chosen_of(self, reporters: Iterable[Peer]) -> Peer:
         """This pool's reporter and its replacement must choose the same one."""
         return min(reporters, key=lambda peer: (peer.operator, peer.index, peer.term))
 
-    def _tell_of_leaving(self, senders: Iterable[Peer]) -> list[Send]:
+    def _ask_to_leave(self, senders: Iterable[Peer]) -> list[Send]:
         reporters = [peer for peer in senders if peer.is_reporter]
-        self._uncleared.update(peer.id for peer in reporters)
-        return [Send(peer, WantsToLeave()) for peer in reporters]
+        self._not_permitted.update(peer.id for peer in reporters)
+        return [Send(peer, messages.WantsToLeave()) for peer in reporters]
 
     def _senders(self) -> dict[int, Peer]:
         predecessors = self._membership.predecessors.items()
         return {id: peer for id, peer in predecessors if peer.operator in self._keyed_senders}
 
-    def _release(self) -> list[Send]:
-        """A few groups at a time, so that the others flow and the senders hold little back."""
+    def _pause_next(self) -> list[Send]:
+        """Move a few groups at a time, so the others flow on and senders hold little back."""
         room = self._groups_at_once
         while self._to_give and room:
             new_owner, groups = self._to_give.popleft()
@@ -162,18 +151,20 @@ class KeyGroupMigration:
         if not self._owned.issuperset(moving):
             raise ProtocolError(f"{self._membership.me} was asked for groups that it does not own")
         self._owned.difference_update(moving)
-        self.stage = MigrationPhase.RELEASING if moving else MigrationPhase.IDLE
-        return self._ask(self._senders(), PauseGroups(moving)) if moving else []
+        self.phase = MigrationPhase.PAUSING if moving else MigrationPhase.IDLE
+        return self._ask(self._senders(), messages.PauseGroups(moving)) if moving else []
 
-    def _ask(self, peers: Mapping[int, Peer], message: PauseGroups | Flush) -> list[Send]:
+    def _ask(
+        self, peers: Mapping[int, Peer], message: messages.PauseGroups | messages.Flush
+    ) -> list[Send]:
         self._awaited = set(peers)
         self._once_answered()
         return [Send(peer, message) for peer in peers.values()]
 
     def _once_answered(self) -> None:
         if not self._awaited:
-            self.stage = (
+            self.phase = (
                 MigrationPhase.DRAINING
-                if self.stage is MigrationPhase.RELEASING
+                if self.phase is MigrationPhase.PAUSING
                 else MigrationPhase.EXPORTING
             )

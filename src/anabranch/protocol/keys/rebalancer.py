@@ -1,62 +1,67 @@
-"""A reporter's part in moving the key groups of a pool after it, whose replicas know no siblings.
+"""Decides which key groups move within a keyed pool. It runs in a reporter before that pool.
 
-It proposes who gives what to whom, and neither of the two can leave until the groups have arrived.
+The pool's replicas do not know their siblings, and their sender knows them all. Neither the old
+owner of a group nor the new one may leave until the group has arrived.
 """
 
 from collections import defaultdict
+from collections.abc import Mapping
 
 from anabranch.model.key_groups import KEY_GROUPS
-from anabranch.protocol.channels.queues import OutputChannel
 from anabranch.protocol.keys.balance import rebalanced, weights_of
 from anabranch.protocol.keys.messages import MayLeave, MigrateGroups
 from anabranch.protocol.keys.router import NOBODY, KeyGroupRouter
-from anabranch.protocol.messages import Send
+from anabranch.protocol.messages import Peer, Send
 
 _UNEQUAL = 1.4
 _WORTH_A_MOVE = 1.2
 _LEAST_SAMPLES = 2_000
 
+Readers = Mapping[int, tuple[Peer, float]]
+"""The pool's replicas by id, each with its capacity."""
+
 
 class KeyGroupRebalancer:
-    def __init__(self, table: KeyGroupRouter) -> None:
-        self.is_chosen = False
-        """Of the reporters before a pool, only one proposes moves."""
+    def __init__(self, router: KeyGroupRouter) -> None:
+        self.is_appointed = False
+        """Of the reporters before a pool, only one orders moves."""
         self.started: set[int] = set()
-        self.shedding: dict[int, bool] = {}
-        """For each that wants to leave, whether it has been cleared to."""
-        self._table = table
+        self.leaving: dict[int, bool] = {}
+        """For each replica that wants to leave, whether it has been told that it may."""
+        self._router = router
         self._pending: dict[int, int] = {}
+        """The groups on the move, each with its new owner."""
         self._served: set[int] = set()
 
     @property
     def is_busy(self) -> bool:
         return bool(self._pending)
 
-    def advance(self, may_propose: bool, is_congested: bool = False) -> list[Send]:
-        owners = self._table.owners
-        channels = {id: queue.channels[id] for id, queue in self._table.queues.items()}
+    def advance(self, readers: Readers, may_order: bool, is_congested: bool) -> list[Send]:
+        owners = self._router.owners
         self._pending = {group: id for group, id in self._pending.items() if owners[group] != id}
-        self.shedding = {id: done for id, done in self.shedding.items() if id in channels}
-        self.started &= channels.keys()
+        self.leaving = {id: is_told for id, is_told in self.leaving.items() if id in readers}
+        self.started &= readers.keys()
         sends = []
-        for id, is_cleared in self.shedding.items():
-            if not is_cleared and id not in self._pending.values():
-                self.shedding[id] = True
-                sends.append(Send(channels[id].peer, MayLeave()))
-        # With copies still to start, their groups would have to move twice.
-        is_settled = not self._pending and NOBODY not in owners and self.started == channels.keys()
-        if self.is_chosen and may_propose and is_settled:
-            sends += self._propose(channels, is_congested)
+        for id, is_told in self.leaving.items():
+            if not is_told and id not in self._pending.values():
+                self.leaving[id] = True
+                sends.append(Send(readers[id][0], MayLeave()))
+        # Wait for copies that have yet to start, or some groups would have to move twice.
+        is_settled = not self._pending and NOBODY not in owners and self.started == readers.keys()
+        if self.is_appointed and may_order and is_settled:
+            sends += self._order_moves(readers, is_congested)
         return sends
 
-    def _propose(self, channels: dict[int, OutputChannel], is_congested: bool) -> list[Send]:
-        table, owners = self._table, self._table.owners
-        speeds = _speeds({id: one for id, one in channels.items() if id not in self.shedding})
-        must = speeds.keys() - self._served - set(owners) or self.shedding.keys() & owners
+    def _order_moves(self, readers: Readers, is_congested: bool) -> list[Send]:
+        traffic, owners = self._router.traffic, self._router.owners
+        speeds = _speeds({id: one[1] for id, one in readers.items() if id not in self.leaving})
+        # A new replica must get groups, and one that leaves must lose them.
+        must = speeds.keys() - self._served - set(owners) or self.leaving.keys() & owners
         self._served = set(speeds)
-        if not speeds or not (must or (is_congested and table.traffic.total() > _LEAST_SAMPLES)):
+        if not speeds or not (must or (is_congested and traffic.total() > _LEAST_SAMPLES)):
             return []
-        weights = weights_of([table.traffic[group] for group in range(KEY_GROUPS)])
+        weights = weights_of([traffic[group] for group in range(KEY_GROUPS)])
         wanted = rebalanced(owners, weights, speeds)
 
         def fullest(assignment: list[int]) -> float:
@@ -67,23 +72,17 @@ class KeyGroupRebalancer:
 
         if not must and fullest(owners) < _WORTH_A_MOVE * fullest(wanted):
             return []
-        moves: dict[int, dict[int, bytearray]] = defaultdict(lambda: defaultdict(bytearray))
+        moves: dict[int, dict[Peer, bytes]] = defaultdict(lambda: defaultdict(bytes))
         for group, (old, new) in enumerate(zip(owners, wanted, strict=True)):
             if old != new:
-                moves[old][new].append(group)
+                moves[old][readers[new][0]] += bytes([group])
                 self._pending[group] = new
-        return [
-            Send(
-                channels[old].peer,
-                MigrateGroups(tuple((channels[id].peer, bytes(g)) for id, g in to.items())),
-            )
-            for old, to in moves.items()
-        ]
+        return [Send(readers[old][0], MigrateGroups((*to.items(),))) for old, to in moves.items()]
 
 
-def _speeds(channels: dict[int, OutputChannel]) -> dict[int, float]:
+def _speeds(capacities: Mapping[int, float]) -> dict[int, float]:
     """Small differences in measured capacity are noise, and no reason to move state."""
-    measured = sorted(one.capacity for one in channels.values() if one.capacity) or [1.0]
+    measured = sorted(filter(None, capacities.values())) or [1.0]
     typical = measured[len(measured) // 2]
-    speeds = {id: (one.capacity or typical) / typical for id, one in sorted(channels.items())}
+    speeds = {id: (capacity or typical) / typical for id, capacity in sorted(capacities.items())}
     return {id: 1.0 if 1 / _UNEQUAL < speed < _UNEQUAL else speed for id, speed in speeds.items()}

@@ -1,29 +1,31 @@
-"""A sender's view of who owns each key group, and the records whose group has no owner just now."""
+"""A sender's table of who owns each key group. It splits each keyed batch among the owners."""
 
 from collections import Counter
+from collections.abc import Iterable
 
-from anabranch.model.key_groups import KEY_GROUPS
-from anabranch.model.keyed import Keyed
-from anabranch.protocol.channels.queues import OutputQueue
+from anabranch.model.key_groups import KEY_GROUPS, KeyedBatch
 
 NOBODY = -1
 _SAMPLED_PER_BATCH = 64
 _SAMPLES_KEPT = 20_000
 
+Routed = list[tuple[int, KeyedBatch]]
+"""Parts of batches, each with the id of the replica that must get it."""
+
 
 class KeyGroupRouter:
     def __init__(self, samples: bool) -> None:
         self.owners = [NOBODY] * KEY_GROUPS
-        self.queues: dict[int, OutputQueue] = {}
         self.held = 0
+        """How many records wait here, because their group is between two owners."""
         self.traffic: Counter[int] = Counter()
-        """A fading sample of records by group, if it `samples`."""
-        self._held: list[Keyed] = []
+        """A fading sample of how many records each group gets. Empty unless it `samples`."""
+        self._held: list[KeyedBatch] = []
         self._samples, self._sampled = samples, 0
-        self._places: tuple[bytes, list[int]] | None = None
+        self._lookup: tuple[bytes, list[int]] | None = None
+        """The owners' ids, and each group's index among them, in the form that `split` takes."""
 
-    def put(self, batch: Keyed) -> int:
-        """Returns by how many records the queues have grown."""
+    def route(self, batch: KeyedBatch) -> Routed:
         if self._samples:
             sample = batch.groups[:: len(batch) // _SAMPLED_PER_BATCH + 1]
             self.traffic.update(sample)
@@ -31,40 +33,35 @@ class KeyGroupRouter:
             if self._sampled > _SAMPLES_KEPT:
                 self.traffic = Counter({g: n // 2 for g, n in self.traffic.items() if n > 1})
                 self._sampled //= 2
-        return self._deal([batch])
+        return self._split([batch])
 
-    def own(self, owner: int, groups: bytes) -> int:
-        """Returns by how many records the queues have grown."""
-        self._set(groups, owner)
+    def assign(self, groups: bytes, owner: int) -> Routed:
+        """Returns the records that were held for these groups."""
+        self._set_owner(groups, owner)
         batches, self._held, self.held = self._held, [], 0
-        return self._deal(batches)
+        return self._split(batches)
 
-    def release(self, owner: int, groups: bytes) -> int:
-        """Returns by how many records the queues have grown, which is none or fewer."""
-        self._set(groups, NOBODY)
-        if not (queue := self.queues.get(owner)):
-            return 0
-        batches = [batch for batch in queue.batches if isinstance(batch, Keyed)]
-        queue.batches.clear()
-        return self._deal(batches) - sum(map(len, batches))
+    def pause(self, groups: bytes, unsent: Iterable[KeyedBatch]) -> Routed:
+        """Holds these groups' records back, those in `unsent` too. Returns the rest of `unsent`."""
+        self._set_owner(groups, NOBODY)
+        return self._split(unsent)
 
-    def _set(self, groups: bytes, owner: int) -> None:
-        self._places = None
+    def _set_owner(self, groups: bytes, owner: int) -> None:
+        self._lookup = None
         for group in groups:
             self.owners[group] = owner
 
-    def _deal(self, batches: list[Keyed]) -> int:
-        dealt = 0
+    def _split(self, batches: Iterable[KeyedBatch]) -> Routed:
+        routed = []
         for batch in batches:
-            if not self._places:
+            if not self._lookup:
                 ids = sorted(set(self.owners))
-                self._places = bytes(map(ids.index, self.owners)), ids
-            places, ids = self._places
-            for place, part in batch.split(places).items():
-                if ids[place] == NOBODY:
+                self._lookup = bytes(map(ids.index, self.owners)), ids
+            indices, ids = self._lookup
+            for index, part in batch.split(indices).items():
+                if ids[index] == NOBODY:
                     self._held.append(part)
                     self.held += len(part)
                 else:
-                    self.queues[ids[place]].batches.append(part)
-                    dealt += len(part)
-        return dealt
+                    routed.append((ids[index], part))
+        return routed

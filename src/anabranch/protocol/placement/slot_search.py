@@ -1,28 +1,22 @@
-"""The search for the slots of a `Spawn`: round after round, until no host is worth asking."""
+"""One search for the slots of new copies: which hosts were asked, and what they granted."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field
 
 from anabranch.protocol.messages import Peer
 
-HostsToAsk = Callable[[int, Sequence[str], Collection[str]], Counter[str]]
 
-
+@dataclass
 class SlotSearch:
-    def __init__(self, count: int, hosts_to_ask: HostsToAsk) -> None:
-        self.copies: tuple[Peer, ...] = ()
-        self.unanswered: Counter[str] = Counter()
-        self._count, self._hosts_to_ask = count, hosts_to_ask
-        self._full: set[str] = set()
+    wanted: int
+    may_overbook: bool
+    copies: tuple[Peer, ...] = ()
+    unanswered: Counter[str] = field(default_factory=Counter)
+    """How many copies each node was asked for in the present round."""
+    full: set[str] = field(default_factory=set)
+    """The nodes that granted fewer than they were asked for."""
 
-    def next_round(self) -> dict[str, int]:
-        """How many copies to ask of which nodes, all at once. Empty when the search is over."""
-        if missing := self._count - len(self.copies):
-            found = [copy.node for copy in self.copies]
-            self.unanswered = self._hosts_to_ask(missing, found, self._full)
-        return dict(self.unanswered)
-
-    def note(self, node: str, copies: Sequence[Peer]) -> None:
-        self.copies += tuple(copies)
+    def add_answer(self, node: str, copies: tuple[Peer, ...]) -> None:
+        self.copies += copies
         if len(copies) < self.unanswered.pop(node):
-            self._full.add(node)
+            self.full.add(node)

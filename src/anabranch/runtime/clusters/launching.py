@@ -7,17 +7,16 @@ import signal
 import socket
 import subprocess
 import sys
-import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
-from anabranch.runtime.net.control import Launch
+from anabranch.runtime.launch import Launch
 
-_GUARD_SECONDS = 5.0
+_WATCHDOG_SECONDS = 5.0
 
 
 class Launcher:
-    """The guard at the root of some hosts. They go when this process does."""
+    """The watchdog at the root of some hosts. They go when this process does."""
 
     def __init__(
         self, launch: Launch, inherited: Sequence[int] = (), prefix: Sequence[str] = (), **how: Any
@@ -27,7 +26,7 @@ class Launcher:
         with theirs:
             # -P keeps the working folder from shadowing a module that the launcher imports.
             python = [sys.executable, "-P", "-m", "anabranch.runtime.node.launcher"]
-            self.guard = subprocess.Popen(
+            self.watchdog = subprocess.Popen(
                 [*prefix, *python, str(theirs.fileno())],
                 pass_fds=[theirs.fileno(), *inherited],
                 start_new_session=True,
@@ -42,22 +41,8 @@ class Launcher:
     def end(self) -> None:
         self.dismiss()
         with contextlib.suppress(subprocess.TimeoutExpired):
-            self.guard.wait(_GUARD_SECONDS)
-        # The guard has done this already, unless it was itself killed or frozen.
+            self.watchdog.wait(_WATCHDOG_SECONDS)
+        # The watchdog has done this already, unless it was itself killed or frozen.
         with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(self.guard.pid, signal.SIGKILL)
-        self.guard.wait()
-
-
-@contextlib.contextmanager
-def noting_signals() -> Iterator[list[int]]:
-    """Yields a list that Ctrl-C and SIGTERM are added to, in the main thread."""
-    noted: list[int] = []
-    is_main = threading.current_thread() is threading.main_thread()
-    numbers = (signal.SIGINT, signal.SIGTERM) if is_main else ()
-    previous = {n: signal.signal(n, lambda number, _: noted.append(number)) for n in numbers}
-    try:
-        yield noted
-    finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)
+            os.killpg(self.watchdog.pid, signal.SIGKILL)
+        self.watchdog.wait()

@@ -4,14 +4,21 @@ import socket
 from collections.abc import Sequence
 from dataclasses import replace
 
+from anabranch.model.network import Network
+from anabranch.model.pipeline import Pipeline
+from anabranch.model.placement.loads import Placement
 from anabranch.runtime.clusters.launching import Launcher
-from anabranch.runtime.net.control import Launch
+from anabranch.runtime.launch import Launch
 from anabranch.runtime.net.reactor import LOOPBACK, open_listener
 
 
 class Cluster:
     def __init__(self) -> None:
         self._launchers: list[Launcher] = []
+
+    def settle(self, pipeline: Pipeline, network: Network, plan: Placement | None) -> Pipeline:
+        """Take on the network's nodes. Returns the pipeline with any pins that they call for."""
+        return pipeline
 
     def absent(self) -> dict[str, str] | None:
         """The nodes that cannot hold a host now, each with why. None until it can tell."""
@@ -27,7 +34,7 @@ class Cluster:
 
     def failure(self) -> str | None:
         """Why hosts that were started are gone, if they are."""
-        is_dead = any(launcher.guard.poll() is not None for launcher in self._launchers)
+        is_dead = any(launcher.watchdog.poll() is not None for launcher in self._launchers)
         return "the process that launches the hosts died" if is_dead else None
 
     def stop(self) -> None:

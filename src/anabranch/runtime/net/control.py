@@ -1,30 +1,19 @@
 """What replicas, hosts and the supervisor tell each other."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Literal
 
 from msgspec import Struct
 
-from anabranch.flow.stages import Stage
-from anabranch.model.network import Network, Node
-from anabranch.model.pipeline import Pipeline
-from anabranch.model.placement.loads import Placement
-from anabranch.protocol.autoscale.policy import Scaling
-from anabranch.protocol.events import ScalingAction
+from anabranch.protocol.effects import ScalingAction
 from anabranch.protocol.messages import Peer, Start, WireMessage
-from anabranch.protocol.seats import InitialReplica
-from anabranch.runtime.net.credentials import Credentials
 
 Address = tuple[str, int]
 Fault = Literal["input", "error", "crash", "consequence"]
 """A consequence was probably caused by another failure, whose report would tell the user more."""
 
-StageRewrite = Callable[[Mapping[str, Stage]], Mapping[str, Stage]]
-"""Changes a flow after it is loaded."""
-
 LAST_EPOCH = 2**62
-"""That of the snapshot at the end of the input."""
+"""The epoch of the snapshot at the end of the input."""
 
 
 class PartFile(Struct, frozen=True):
@@ -42,38 +31,7 @@ class StateFolder:
     parts: list[PartFile]
     """The snapshot to start from."""
     generation: str
-    """In the name of each new part, so that no process of an earlier start can touch one."""
-
-
-@dataclass(frozen=True)
-class Deployment:
-    nodes: list[Node]
-    """Those that get a host."""
-    pipeline: Pipeline
-    network: Network | None
-    placement: Placement
-    seats: list[InitialReplica]
-    scaled: set[str]
-    """The operators that autoscale."""
-    scaling: Scaling | None
-    """None keeps all replicas where they are and splits evenly, as a plan assumes."""
-
-
-@dataclass(frozen=True)
-class Launch:
-    """All that the launcher needs. It travels by a private socket, since it holds the secret."""
-
-    flow: str | bytes
-    """The path of the flow's file, or the pickled `Flow`."""
-    args: list[str]
-    import_path: list[str]
-    deployment: Deployment
-    supervisor: Address
-    credentials: Credentials
-    state: StateFolder | None
-    addresses: Mapping[str, str] = field(default_factory=dict)
-    """The nodes that this launcher hosts, each with the address to listen on."""
-    rework: StageRewrite | None = None
+    """It goes into the name of each new part, so a process of an earlier start overwrites none."""
 
 
 class Hello(WireMessage, frozen=True):
@@ -83,7 +41,7 @@ class Hello(WireMessage, frozen=True):
 
 
 class MakeCopies(WireMessage, frozen=True):
-    """Replica to host: make up to `count` copies of me."""
+    """Replica to host: make up to `count` copies of me, as far as you have room."""
 
     parent: Peer
     count: int
@@ -92,12 +50,12 @@ class MakeCopies(WireMessage, frozen=True):
 
 
 class CopiesMade(WireMessage, frozen=True):
-    """Host to replica: these are ready."""
+    """Host to replica: these copies have run their `setup`."""
 
     copies: tuple[Peer, ...]
 
 
-class ClaimCopies(WireMessage, frozen=True):
+class KeepCopies(WireMessage, frozen=True):
     """Replica to host: I will start these copies. If it hangs up instead, the host ends them."""
 
 
@@ -113,7 +71,7 @@ class KeepAlive(WireMessage, frozen=True):
 
 
 class HostAddresses(WireMessage, frozen=True):
-    """Supervisor to host: all hosts are up, so start the first replicas."""
+    """Supervisor to host: all hosts are up, so start the initial replicas."""
 
     hosts: dict[str, Address]
 
@@ -131,14 +89,14 @@ class Ready(WireMessage, frozen=True):
 
 
 class StartReplica(WireMessage, frozen=True):
-    """Supervisor to host: pass `start` to one of the first replicas."""
+    """Supervisor to host: pass `start` to one of the initial replicas."""
 
     replica: int
     start: Start
 
 
 class ReplicaReport(WireMessage, frozen=True):
-    """A working replica's totals so far. Losing one does no harm, except the last."""
+    """A replica's totals so far. Each replaces the one before, so only the last must arrive."""
 
     replica: Peer
     counts: dict[str, list[int]]
@@ -168,7 +126,7 @@ class Failed(WireMessage, frozen=True):
 
 
 class Drain(WireMessage, frozen=True):
-    """Sources stop reading."""
+    """To the sources: stop reading."""
 
 
 class BeginSnapshot(WireMessage, frozen=True):
@@ -196,23 +154,22 @@ class Committed(WireMessage, frozen=True):
     replica: int
 
 
+class Describe(WireMessage, frozen=True):
+    """To every replica: answer with a `Description`."""
+
+
+class Description(WireMessage, frozen=True):
+    """A replica's state and latest events, for the supervisor to print."""
+
+    text: str
+
+
+ToReplicas = Drain | BeginSnapshot | Commit | Describe
+"""The supervisor sends these to every host, which passes them on to all its replicas."""
+ToSupervisor = Ready | PartSaved | Committed | Failed | Description
+"""A host passes these on at once. It may hold a report back, or drop an `ActionReport`."""
+ToHost = HostAddresses | StartReplica | MoveTo | MakeCopies | KeepCopies
+FromHost = HostUp | KeepAlive | CopiesMade
 ControlMessage = (
-    Hello
-    | MakeCopies
-    | CopiesMade
-    | ClaimCopies
-    | HostUp
-    | KeepAlive
-    | HostAddresses
-    | MoveTo
-    | Ready
-    | StartReplica
-    | ReplicaReport
-    | ActionReport
-    | Failed
-    | Drain
-    | Commit
-    | Committed
-    | BeginSnapshot
-    | PartSaved
+    Hello | ToReplicas | ToSupervisor | ToHost | FromHost | ReplicaReport | ActionReport
 )

@@ -1,20 +1,33 @@
-"""One process's sockets: non-blocking, always read, and closed to unauthenticated."""
+"""One process's event loop. Its sockets never block, and decode nothing before the handshake."""
 
 import contextlib
 import errno
 import selectors
 import socket
 import time
+from typing import TYPE_CHECKING
 
 from anabranch.protocol.messages import WireMessage
 from anabranch.runtime.net import wire
-from anabranch.runtime.net.connection import Connection
 from anabranch.runtime.net.control import Address
-from anabranch.runtime.net.credentials import AuthenticationError, Credentials
+from anabranch.runtime.net.credentials import AuthenticationError, Credentials, Handshake
 
+if TYPE_CHECKING:
+    from anabranch.runtime.net.tls import Tls
+
+SILENCE_SECONDS = 10
+"""A link that is silent this long is cut. The kernel answers probes, even for a busy process."""
+_TCP_OPTIONS = {
+    "TCP_NODELAY": 1,
+    "TCP_KEEPIDLE": 3,
+    "TCP_KEEPINTVL": 1,
+    "TCP_KEEPCNT": SILENCE_SECONDS - 3,
+    "TCP_SYNCNT": 3,
+}
+_CUT = (errno.ETIMEDOUT, errno.EHOSTUNREACH, errno.ENETUNREACH, errno.EHOSTDOWN, errno.ENETDOWN)
 LOOPBACK = "127.0.0.1"
 MOST_UNAUTHENTICATED = 256
-"""Past this the one that has been silent longest is dropped. One of ours then calls again."""
+"""Past this many, the connection silent for longest is dropped. If it is ours, it calls again."""
 _MOST_CALLS = 8
 _READ_BYTES = 262_144
 _NO_WAIT_SECONDS = 0.0005
@@ -22,6 +35,62 @@ _NO_WAIT_SECONDS = 0.0005
 
 def open_listener(address: str = LOOPBACK) -> socket.socket:
     return socket.create_server((address, 0), backlog=1024)
+
+
+class Connection:
+    """One socket's bytes: first the handshake, then frames."""
+
+    def __init__(self, called: Address | None = None) -> None:
+        self.called, self.calls = called, 0
+        self.closed = False
+        self.lost_output = False
+        """The connection closed while something was still to be sent."""
+        self.decoder = wire.FrameDecoder()
+        self.held = bytearray()
+        """Frames that wait for the other side's proof."""
+
+    def attach(self, sock: socket.socket, credentials: Credentials | None) -> None:
+        """Without credentials the socket is trusted at once, which suits a socket pair."""
+        sock.setblocking(False)
+        self.socket, self.unsent, self.error = sock, bytearray(), 0
+        self.decoder.unread.clear()
+        self.handshake: Handshake | None = None
+        self._tls: Tls | None = None
+        if not credentials:
+            return
+        sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        for name, value in _TCP_OPTIONS.items():
+            with contextlib.suppress(AttributeError, OSError):  # Some are Linux's alone.
+                sock.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
+        if credentials.certificate:
+            from anabranch.runtime.net import tls
+
+            self._tls = tls.Tls(credentials, bool(self.called))
+        self.handshake = Handshake(credentials, bool(self.called))
+        self._push(self.handshake.opening())
+
+    @property
+    def is_cut(self) -> bool:
+        """The network ended the connection, as opposed to the other process."""
+        return self.error in _CUT
+
+    def queue(self, frame: bytes) -> None:
+        if self.handshake:
+            self.held += frame
+        else:
+            self._push(frame)
+
+    def take(self, chunk: bytes) -> None:
+        """Raises `StrangerError`. Once there is no `handshake`, the decoder has frames alone."""
+        self.decoder.unread += self._tls.open(chunk) if self._tls else chunk
+        if self.handshake:
+            self._push(self.handshake.receive(self.decoder.unread))
+            if self.handshake.is_done:
+                self._push(self.held)
+                self.handshake, self.held = None, bytearray()
+
+    def _push(self, plain: bytes | bytearray) -> None:
+        self.unsent += self._tls.seal(plain) if self._tls else plain
 
 
 Arrival = tuple[Connection, WireMessage | None]
@@ -42,9 +111,9 @@ class Reactor:
         listener.setblocking(False)
         self._selector.register(listener, selectors.EVENT_READ, "listener")
 
-    def wake_on(self, bell: socket.socket) -> None:
+    def wake_on(self, wakeup: socket.socket) -> None:
         """End a `poll` whenever this socket gets bytes, which are dropped."""
-        self._selector.register(bell, selectors.EVENT_READ, "bell")
+        self._selector.register(wakeup, selectors.EVENT_READ, "wakeup")
 
     def adopt(self, private: socket.socket) -> Connection:
         return self._attach(Connection(), private, None)
@@ -91,7 +160,7 @@ class Reactor:
             assert isinstance(key.fileobj, socket.socket)
             if key.data == "listener":
                 self._accept(key.fileobj)
-            elif key.data == "bell":
+            elif key.data == "wakeup":
                 key.fileobj.recv(_READ_BYTES)
             elif not key.data.closed:
                 if events & selectors.EVENT_WRITE:
@@ -107,7 +176,7 @@ class Reactor:
             self._detach(connection)
 
     def close(self) -> None:
-        """Safe in a forked child too: it unregisters nothing from the selector that both share."""
+        """Safe in a forked child too, since it leaves the selector that both share unchanged."""
         for key in list(self._selector.get_map().values()):
             assert isinstance(key.fileobj, socket.socket)
             key.fileobj.close()
@@ -179,7 +248,7 @@ class Reactor:
             self._unauthenticated.pop(connection, None)
             arrivals += [(connection, one) for one in connection.decoder.messages(waited)]
         elif connection.handshake.has_heard and connection in self._unauthenticated:
-            # To the back of the line and not out of it, since a first line may be a replay.
+            # It stays a candidate for dropping, since its first message may be a replay.
             self._unauthenticated[connection] = self._unauthenticated.pop(connection)
 
     def _end(self, connection: Connection, arrivals: list[Arrival]) -> None:

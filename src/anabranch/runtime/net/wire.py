@@ -1,7 +1,7 @@
 """Messages as bytes. A frame is a length, a kind, the sender's clock and a payload.
 
 Records are pickled, so that tuples and users' classes arrive as they were sent. Unpickling can run
-code, which is why `reactor` decodes nothing until a connection has proved the run's secret.
+code, which is why the reactor decodes nothing until a connection has proved the run's secret.
 """
 
 import math
@@ -12,12 +12,20 @@ from collections.abc import Iterator
 
 import msgspec
 
-from anabranch.flow.errors import pickled_records
+from anabranch.flow.serialization import pickled_records
 from anabranch.model.errors import RunError
-from anabranch.protocol.autoscale.reports import Bottleneck, LoadReport, PlacementUpdate
-from anabranch.protocol.events import Batch, Credit, Data, Marker, Resume
+from anabranch.protocol.autoscale.reports import LoadReport
 from anabranch.protocol.keys.messages import KeyMessage
-from anabranch.protocol.messages import MembershipMessage, WireMessage
+from anabranch.protocol.messages import (
+    Batch,
+    Credit,
+    Data,
+    Marker,
+    MembershipMessage,
+    Resume,
+    WireMessage,
+)
+from anabranch.protocol.placement.messages import Bottleneck, PlacementUpdate
 from anabranch.runtime.net.control import ControlMessage
 
 HEADER = struct.Struct("!IBd")
@@ -25,7 +33,7 @@ BATCH_BYTES = 65_536
 MAX_PAYLOAD_BYTES = 256 * 2**20
 
 _CONTROL, _DATA = 0, 1
-# More than two clocks drift apart in a second.
+# Seconds per second. Two machines' clocks drift apart more slowly than this.
 _DRIFT = 1e-4
 _QUEUED_SECONDS = 0.003
 _encoder = msgspec.msgpack.Encoder()
@@ -62,7 +70,7 @@ class FrameDecoder:
     def __init__(self) -> None:
         self.unread = bytearray()
         self._quickest = math.inf
-        """The latency plus the difference of the two clocks."""
+        """The shortest time that a frame took: the latency, plus the difference of the clocks."""
         self._arrived_at = 0.0
         self._was_queued = False
 
@@ -116,7 +124,10 @@ class BatchEncoder:
         start = 0
         while start < len(records):
             part = records[start : start + self._records_per_frame]
-            payload = pickled_records(self._operator, part)
+            try:
+                payload = pickle.dumps(part, pickle.HIGHEST_PROTOCOL)
+            except Exception:
+                payload = pickled_records(self._operator, part)
             fitting = len(part) * BATCH_BYTES // len(payload)
             self._records_per_frame = max(1, min(fitting, 2 * self._records_per_frame))
             if len(payload) > 4 * BATCH_BYTES and len(part) > 1:

@@ -3,11 +3,9 @@
 from collections import Counter
 from collections.abc import Callable
 
-from anabranch.protocol.events import Data
-from anabranch.protocol.messages import Peer, Send
-from anabranch.runtime.net.connection import Connection
+from anabranch.protocol.messages import Data, Peer, Send
 from anabranch.runtime.net.control import Hello
-from anabranch.runtime.net.reactor import Reactor
+from anabranch.runtime.net.reactor import Connection, Reactor
 from anabranch.runtime.net.wire import BatchEncoder
 
 
@@ -30,6 +28,7 @@ class Channels:
         self._outgoing: dict[int, Connection] = {}
         self._receivers: dict[Connection, Peer] = {}
         self.sent = Counter[str]()
+        """Bytes of records, by the node that they went to."""
         self.senders: dict[Connection, Peer] = {}
 
     def send(self, send: Send) -> None:
@@ -46,7 +45,7 @@ class Channels:
             self.sent[send.to.node] += len(frame)
 
     def ended(self, connection: Connection, is_neighbour: Callable[[Peer], bool]) -> None:
-        """Forget a closed connection. One to a present neighbour must not be quietly reopened."""
+        """Forget a closed connection. Raises if frames to or from a neighbour may be lost."""
         sender = self.senders.pop(connection, None)
         # A reset may have taken frames with it, and its sender may never write again to find out.
         if sender and is_neighbour(sender) and connection.error:

@@ -1,9 +1,9 @@
 """The root of a run's processes, started by the supervisor in a session of its own.
 
-    guard -> loader (imports the flow once) -> a host for each node -> replicas
+    watchdog -> loader (imports the flow once) -> a host for each node -> replicas
 
-The guard runs no user code, so it always notices that the supervisor is gone, however it went. It
-then kills the process group, which takes along anything that the user's code has started.
+The watchdog runs no user code, so it always notices when the supervisor is gone, however it went.
+It then kills the process group, which takes along anything that the user's code has started.
 """
 
 import gc
@@ -21,7 +21,8 @@ from anabranch.flow.loading import load_flow
 from anabranch.flow.stages import stages_of
 from anabranch.model.network import Node
 from anabranch.runtime import processes
-from anabranch.runtime.net.control import Failed, Launch
+from anabranch.runtime.launch import Launch
+from anabranch.runtime.net.control import Failed
 from anabranch.runtime.net.reactor import Reactor
 from anabranch.runtime.node.context import RunContext
 from anabranch.runtime.node.host import Host
@@ -50,7 +51,7 @@ def main() -> None:
 
 
 def _load_and_host(launch: Launch, lifeline: socket.socket) -> int:
-    guard, loader = os.getppid(), os.getpid()
+    watchdog, loader = os.getppid(), os.getpid()
     lifeline.close()
     sys.path[:] = launch.import_path
     if isinstance(sys.stdout, io.TextIOWrapper):
@@ -77,7 +78,7 @@ def _load_and_host(launch: Launch, lifeline: socket.socket) -> int:
 
     def become_host(node: Node) -> int:
         Host(context, node, launch.addresses[node.name], launch.supervisor).serve()
-        _stand_in_for(loader)
+        _end_group_if_orphaned(loader)
         return 0
 
     processes.flush_files()
@@ -86,11 +87,11 @@ def _load_and_host(launch: Launch, lifeline: socket.socket) -> int:
     hosts = [processes.fork(partial(become_host, node)) for node in nodes]
     for host in hosts:
         os.waitpid(host, 0)
-    _stand_in_for(guard)
+    _end_group_if_orphaned(watchdog)
     return 0
 
 
-def _stand_in_for(parent: int) -> None:
+def _end_group_if_orphaned(parent: int) -> None:
     """If the parent was killed too, nobody else may be left to end the group."""
     if os.getppid() != parent:
         os.killpg(0, signal.SIGKILL)

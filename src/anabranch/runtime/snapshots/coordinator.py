@@ -11,7 +11,8 @@ from anabranch.flow.stages import Stage
 from anabranch.flow.step import STATEFUL
 from anabranch.model.errors import InputError, counted, suggest
 from anabranch.model.key_groups import KEY_GROUPS
-from anabranch.runtime.net.control import LAST_EPOCH, Deployment, PartFile, PartSaved
+from anabranch.runtime.launch import Deployment
+from anabranch.runtime.net.control import LAST_EPOCH, PartFile, PartSaved
 from anabranch.runtime.snapshots.storage import Manifest, SnapshotStorage, connector_folder
 
 # A large state takes long to save, and should leave most of the time to the records.
@@ -27,7 +28,7 @@ class StatefulStep:
 
 
 def stateful_steps(stages: Mapping[str, Stage], deployment: Deployment) -> dict[str, StatefulStep]:
-    sizes = Counter(seat.operator for seat in deployment.seats)
+    sizes = Counter(one.operator for one in deployment.initial_replicas)
     holders = {}
     for name, stage in stages.items():
         for step in stage.steps:

@@ -1,4 +1,4 @@
-"""One life of a run's processes, as the supervisor sees it. It takes no part in scaling."""
+"""One start of a run's processes, until they finish or crash. It takes no part in scaling."""
 
 import sys
 import time
@@ -9,29 +9,10 @@ from anabranch.flow.stages import Stage
 from anabranch.model.errors import InputError, RunError
 from anabranch.protocol.messages import Peer, WireMessage
 from anabranch.runtime.clusters.local import Cluster
-from anabranch.runtime.net.connection import SILENCE_SECONDS, Connection
-from anabranch.runtime.net.control import (
-    LAST_EPOCH,
-    ActionReport,
-    Address,
-    BeginSnapshot,
-    Commit,
-    Committed,
-    Deployment,
-    Drain,
-    Failed,
-    HostAddresses,
-    HostUp,
-    KeepAlive,
-    Launch,
-    PartSaved,
-    Ready,
-    ReplicaReport,
-    StageRewrite,
-    StartReplica,
-)
+from anabranch.runtime.launch import Deployment, Launch, StageRewrite
+from anabranch.runtime.net import control
 from anabranch.runtime.net.credentials import Credentials
-from anabranch.runtime.net.reactor import Reactor
+from anabranch.runtime.net.reactor import SILENCE_SECONDS, Connection, Reactor
 from anabranch.runtime.snapshots.coordinator import SnapshotCoordinator
 from anabranch.runtime.snapshots.storage import SnapshotStorage
 from anabranch.runtime.supervisor.plan_watcher import PlanWatcher
@@ -65,19 +46,19 @@ class Attempt:
         self,
         job: Job,
         deployment: Deployment,
-        progress: StatusCollector,
+        collector: StatusCollector,
         snapshots: SnapshotCoordinator | None,
     ) -> None:
         self.is_stopping = False
         """The sources were told to stop before their input ended."""
-        self._job, self._deployment, self._progress = job, deployment, progress
+        self._job, self._deployment, self._collector = job, deployment, collector
         self._snapshots = snapshots
         self._credentials = Credentials.new(job.tls)
         self._reactor = Reactor(self._credentials)
         self._hosts: dict[str, Connection] = {}
-        self._addresses: dict[str, Address] = {}
+        self._addresses: dict[str, control.Address] = {}
         self._nodes: dict[Connection, str] = {}
-        self._first_replicas: list[Peer] = []
+        self._initial_replicas: list[Peer] = []
         self._unfinished: set[int] = set()
         self._uncommitted: set[int] = set()
         self._started = self._closing = False
@@ -109,50 +90,57 @@ class Attempt:
             self._reactor.close()
             job.cluster.stop()
 
+    def describe_replicas(self) -> None:
+        """Each replica's answer is written to standard error when it comes."""
+        self._tell_hosts(control.Describe())
+
     def _receive(self, connection: Connection, message: WireMessage | None) -> None:
         match message:
-            case HostUp(node, address):
+            case control.HostUp(node, address):
                 self._hosts[node], self._addresses[node] = connection, address
                 self._nodes[connection] = node
                 if len(self._hosts) == len(self._deployment.nodes):
-                    self._tell_hosts(HostAddresses(self._addresses))
-            case KeepAlive(node):
+                    self._tell_hosts(control.HostAddresses(self._addresses))
+            case control.KeepAlive(node):
                 self._nodes[connection] = node
-            case Ready(replica):
-                self._first_replicas.append(replica)
+            case control.Ready(replica):
+                self._initial_replicas.append(replica)
                 self._unfinished.add(replica.id)
                 if self._job.stages[replica.operator].has_connector:
                     self._uncommitted.add(replica.id)
-            case ReplicaReport():
-                self._progress.note(message)
+            case control.ReplicaReport():
+                self._collector.note(message)
                 if message.last:
                     self._unfinished.discard(message.replica.id)
-            case ActionReport():
-                self._progress.note_action(message)
-            case PartSaved() if self._snapshots:
+            case control.ActionReport():
+                self._collector.note_action(message)
+            case control.PartSaved() if self._snapshots:
                 self._snapshots.note(message)
-            case Committed(replica):
+            case control.Committed(replica):
                 self._uncommitted.discard(replica)
-            case Failed(text, "input"):
+            case control.Description(text):
+                print(text, file=sys.stderr, flush=True)
+            case control.Failed(text, "input"):
                 raise InputError(text)
-            case Failed(text, "error"):
+            case control.Failed(text, "error"):
                 raise RunError(text)
-            case Failed(text, "crash", cut):
+            case control.Failed(text, "crash", cut):
                 raise CrashError(text, cut)
-            case Failed(text):
+            case control.Failed(text):
                 self._suspect(text)
             case None if connection in self._nodes:
                 fate = f"has been silent for {SILENCE_SECONDS} s" if connection.is_cut else "died"
                 raise CrashError(f"the host of node {self._nodes[connection]} {fate}")
 
     def _suspect(self, text: str) -> None:
+        """This failure probably follows from another, so wait a moment for a report of that."""
         deadline = time.monotonic() + _WAIT_FOR_THE_CAUSE_SECONDS
         self._consequence = self._consequence or (deadline, text)
 
     def _advance(self, signals: Sequence[int]) -> None:
         deployment, plan_watcher = self._deployment, self._job.plan_watcher
         if plan_watcher and self._started and not signals:
-            for message in plan_watcher.advance(deployment, self._progress.working):
+            for message in plan_watcher.advance(deployment, self._collector.working):
                 self._tell_hosts(message)
         kept = (
             "The last snapshot is intact."
@@ -167,45 +155,45 @@ class Attempt:
         elif signals and not self._started:
             raise RunError(f"stopped while it was starting. {kept}")
         elif not self._started:
-            everyone = len(deployment.seats), len(deployment.nodes)
-            if (len(self._first_replicas), len(self._hosts)) == everyone:
+            everyone = len(deployment.initial_replicas), len(deployment.nodes)
+            if (len(self._initial_replicas), len(self._hosts)) == everyone:
                 self._start()
         elif self._closing:
             return
         elif not self._unfinished:
             # A replica outlasts its predecessors, so when the sinks are done, every copy is too.
-            if not self._snapshots or self._snapshots.complete(LAST_EPOCH, time.monotonic()):
-                self._commit(LAST_EPOCH, is_last=True)
+            last = control.LAST_EPOCH
+            if not self._snapshots or self._snapshots.complete(last, time.monotonic()):
+                self._commit(last, is_last=True)
         elif self._snapshots:
             self._take_snapshots(self._snapshots, bool(signals))
         elif signals and not self.is_stopping:
             self.is_stopping = True
-            self._tell_hosts(Drain())
+            self._tell_hosts(control.Drain())
 
     def _take_snapshots(self, snapshots: SnapshotCoordinator, must_stop: bool) -> None:
         now = time.monotonic()
         if (epoch := snapshots.open) and snapshots.complete(epoch, now):
-            self._progress.note_snapshot()
+            self._collector.note_snapshot()
             self._commit(epoch, is_last=self.is_stopping)
         elif not snapshots.open and (must_stop or snapshots.is_due(now)):
             self.is_stopping = must_stop
-            self._tell_hosts(BeginSnapshot(snapshots.begin(now), self.is_stopping))
+            self._tell_hosts(control.BeginSnapshot(snapshots.begin(now), self.is_stopping))
 
     def _commit(self, epoch: int, is_last: bool) -> None:
         self._closing = is_last
-        self._tell_hosts(Commit(epoch, is_last))
+        self._tell_hosts(control.Commit(epoch, is_last))
 
     def _start(self) -> None:
         self._started = True
         if self._snapshots:
             self._snapshots.wait(time.monotonic())
-        seats = {(seat.operator, seat.index): seat for seat in self._deployment.seats}
-        for replica in self._first_replicas:
-            stage = self._job.stages[replica.operator]
-            adjacent = stage.upstream | {edge.reader.name for edge in stage.out_edges}
-            neighbours = tuple(peer for peer in self._first_replicas if peer.operator in adjacent)
-            start = seats[replica.operator, replica.index].start(neighbours)
-            self._reactor.send(self._hosts[replica.node], StartReplica(replica.id, start))
+        for replica in self._initial_replicas:
+            spec = self._deployment.specs[replica.operator]
+            adjacent = spec.neighbours
+            neighbours = [peer for peer in self._initial_replicas if peer.operator in adjacent]
+            start = spec.initial_replicas[replica.index].start(neighbours)
+            self._reactor.send(self._hosts[replica.node], control.StartReplica(replica.id, start))
 
     def _tell_hosts(self, message: WireMessage) -> None:
         for host in self._hosts.values():

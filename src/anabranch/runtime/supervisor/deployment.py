@@ -1,7 +1,6 @@
 """Which replicas a run starts with: at first, after a loss, and under a new plan."""
 
 import os
-from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 
@@ -15,8 +14,9 @@ from anabranch.model.placement.loads import Placement, replica_counts
 from anabranch.model.placement.plan import Plan
 from anabranch.model.placement.rules import allowances
 from anabranch.protocol.autoscale.policy import Scaling
-from anabranch.protocol.seats import first_seats
-from anabranch.runtime.net.control import Deployment
+from anabranch.protocol.operator_spec import SizeRange, can_rescale, operator_specs
+from anabranch.protocol.placement.view import placement_views
+from anabranch.runtime.launch import Deployment
 
 LOCAL_NODE = "local"
 _CUT_BPS = 1e-9
@@ -31,12 +31,13 @@ class Deployer:
         pipeline: Pipeline,
         network: Network | None,
         scaling: Scaling | None,
+        plan: Plan | None = None,
         slots: int | None = None,
     ) -> None:
-        self.plan: Plan | None = None
-        self.stages = stages
-        self._pipeline, self._network, self._scaling = pipeline, network, scaling
-        self._slots = slots
+        """Without `scaling`, replicas stay where they are and split evenly, as a plan assumes."""
+        self.plan = plan
+        self._stages, self._pipeline, self._network = stages, pipeline, network
+        self._scaling, self._slots = scaling, slots
 
     def deployment(
         self, absent: Collection[str] = (), cut: Collection[tuple[str, str]] = ()
@@ -51,21 +52,12 @@ class Deployer:
         if not self.plan or cut or not set(absent).isdisjoint(used):
             self._refuse_pins_to(absent)
             self.plan = self._planned(network)
-        pipeline = self._pipeline
-        return self._deploy(
-            pipeline, [n for n in network.nodes if n.slots], self.plan.placement, network
-        )
+        nodes = [node for node in network.nodes if node.slots]
+        return self._deploy(self._pipeline, nodes, self.plan.placement, network)
 
-    def checked(self, given: PlacementSource) -> Plan:
-        """A step that states no size may have any."""
-        from anabranch.planning import api as planning
-
+    def read_plan(self, given: PlacementSource) -> Plan:
         assert self._network
-        operators = {
-            name: op if op.replicas or op.on_each else replace(op, replicas=(1, MAX_REPLICAS))
-            for name, op in self._pipeline.operators.items()
-        }
-        return planning.given(replace(self._pipeline, operators=operators), self._network, given)
+        return given_plan(self._pipeline, self._network, given)
 
     def _planned(self, network: Network) -> Plan:
         from anabranch.planning import api as planning
@@ -75,7 +67,7 @@ class Deployer:
         before = replica_counts(self.plan.placement) if self.plan else {}
         for name, operator in operators.items():
             senders = [stream.sender for stream in operator.inputs if stream.grouping == "local"]
-            if name in before and self.stages[name].has_connector:  # Its state is by replica.
+            if name in before and self._stages[name].has_connector:  # Each replica has state.
                 sizes[name] = before[name], before[name]
             elif senders and not operator.replicas and not operator.on_each:
                 sizes[name] = sizes[senders[0]]
@@ -116,28 +108,46 @@ class Deployer:
     def _deploy(
         self, pipeline: Pipeline, nodes: list[Node], placement: Placement, network: Network | None
     ) -> Deployment:
-        seats, scaled = [], set()
-        for name, stage in self.stages.items():
+        # The origin of a pipeline is of no use to a worker, and may hold the user's code.
+        pipeline, scaling = Pipeline(pipeline.name, pipeline.operators), self._scaling
+        ranges: dict[str, SizeRange] = {}
+        for name, stage in self._stages.items():
             operator = pipeline.operators[name]
             least, most = operator.replicas or (1, None)
-            if self._scaling and stage.can_scale and least != most and not operator.on_each:
-                scaled.add(name)
-            places = list(Counter(placement[name]).elements())
+            is_fixed = not scaling or least == most or operator.on_each or stage.has_connector
             if stage.is_keyed:
                 most = min(most or MOST_OWNERS, MOST_OWNERS)
-                if len(places) > most:
+                if sum(placement[name].values()) > most:
                     raise stage.steps[0].error(f"a keyed step has at most {MOST_OWNERS} replicas.")
-            sizes = (least if name in scaled else len(places), most)
-            seats += first_seats(name, places, sizes, not stage.in_edges, stage.is_local)
-        # Where it was written is of no use to a worker, and may hold the user's code.
-        bare = Pipeline(pipeline.name, pipeline.operators)
-        return Deployment(nodes, bare, network, placement, seats, scaled, self._scaling)
+            if not is_fixed and can_rescale(pipeline, name):
+                ranges[name] = least, most
+        anchored = [name for name, stage in self._stages.items() if stage.has_connector]
+        views = placement_views(pipeline, network, placement, anchored) if network else {}
+        even = () if scaling else pipeline.operators
+        specs = operator_specs(pipeline, placement, scaling, ranges, views, even)
+        for name, spec in specs.items():
+            windowing = self._stages[name].steps[0].windowing
+            lateness = windowing.lateness / 1e6 if windowing else None
+            view = spec.placement_view if scaling else None
+            specs[name] = replace(spec, lateness=lateness, placement_view=view)
+        return Deployment(nodes, pipeline, placement, specs)
+
+
+def given_plan(pipeline: Pipeline, network: Network, given: PlacementSource) -> Plan:
+    """Read and check a user's plan. A step that states no size may have any size in it."""
+    from anabranch.planning import api as planning
+
+    operators = {
+        name: op if op.replicas or op.on_each else replace(op, replicas=(1, MAX_REPLICAS))
+        for name, op in pipeline.operators.items()
+    }
+    return planning.given(replace(pipeline, operators=operators), network, given)
 
 
 def _without(
     network: Network, absent: Collection[str], cut: Collection[tuple[str, str]]
 ) -> Network:
-    """A cut link is kept as a hopeless one, since a missing one would be routed around."""
+    """A cut link gets a tiny bandwidth. Were it removed, the planner would route around it."""
     if not absent and not cut:
         return network
     bandwidths, size = network.bandwidths[:], len(network.nodes)

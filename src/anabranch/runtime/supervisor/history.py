@@ -1,4 +1,4 @@
-"""A run's past, in bounded memory."""
+"""A run's scaling actions, notes and timeline, kept in bounded memory."""
 
 from collections.abc import Iterable, Mapping
 

@@ -10,77 +10,78 @@ from anabranch.model.errors import AnabranchError, NoPlacementError, spread, war
 from anabranch.model.placement.loads import Placement
 from anabranch.model.placement.measures import Move, moves_between
 from anabranch.protocol.messages import Peer, WireMessage
-from anabranch.runtime.net.control import Deployment, MoveTo
-from anabranch.runtime.node.context import moving_operators
+from anabranch.runtime.launch import Deployment
+from anabranch.runtime.net.control import MoveTo
 from anabranch.runtime.supervisor.deployment import Deployer
 
 _LOOK_SECONDS = 0.25
-# A replica that is busy with an action of its own, or that finds no room, lets the order drop.
+# An order is repeated, since a replica drops it when it is busy or finds no room.
 _AGAIN_SECONDS = 2.0
-_TRIES_BEFORE_A_WORD = 5
+_TRIES_BEFORE_A_WARNING = 5
+
+FileVersion = tuple[int, int, int] | None
+
+
+def file_version(path: PathLike) -> FileVersion:
+    try:
+        status = Path(path).stat()
+    except OSError:
+        return None
+    return status.st_ino, status.st_mtime_ns, status.st_size
 
 
 class PlanWatcher:
-    def __init__(self, path: PathLike, deployer: Deployer) -> None:
+    def __init__(self, path: PathLike, version: FileVersion, deployer: Deployer) -> None:
+        """`version` is from before the plan was first read, so that no change goes unnoticed."""
         self._path, self._deployer = Path(path), deployer
-        self._seen = self._settled = self._version()
+        self._seen = self._settled = version
         self._target: Placement | None = None
         self._order: tuple[Peer, MoveTo] | None = None
         self._looked_at = self._ordered_at = 0.0
         self._tries = 0
         self._present: set[Peer] = set()
-        """When the latest order was given."""
+        """The replicas that worked when the latest order was given."""
 
     def start_over(self) -> None:
         """The next replicas start where the latest plan says."""
         self._target = self._order = None
 
     def advance(self, deployment: Deployment, working: Collection[Peer]) -> list[WireMessage]:
-        """Messages for all hosts."""
+        """Returns the next order, if one is due, to be sent to all hosts."""
         now = time.monotonic()
         if now < self._looked_at + _LOOK_SECONDS:
             return []
-        self._looked_at, before, self._seen = now, self._seen, self._version()
-        # Unchanged between two looks, so that an editor has finished writing it.
+        self._looked_at, before, self._seen = now, self._seen, file_version(self._path)
+        # Read it only once it is the same in two looks, so that an editor has finished writing.
         if self._seen and self._seen == before != self._settled:
             self._settled = self._seen
             self._read(deployment)
         if self._order and (mover := self._order[0]) in working:
             # Until it has left, it and its replacement would look like a step that has grown.
-            replacements = (
-                p for p in working if (p.operator, p.index) == (mover.operator, mover.index)
-            )
             has_replacement = any(
-                p.term > mover.term and p not in self._present for p in replacements
+                (new.operator, new.index) == (mover.operator, mover.index) and new.term > mover.term
+                for new in set(working) - self._present
             )
             if has_replacement or now < self._ordered_at + _AGAIN_SECONDS:
                 return []
         self._present = set(working)
         order = self._next_order(deployment, working)
         self._tries = self._tries + 1 if order and order == self._order else 0
-        if order and self._tries == _TRIES_BEFORE_A_WORD:
+        if order and self._tries == _TRIES_BEFORE_A_WARNING:
             warn_again(
                 f"{order[0].operator!r} has not got to {order[1].node} yet. Is that node full?"
             )
         self._order, self._ordered_at = order, now
         return [self._order[1]] if self._order else []
 
-    def _version(self) -> tuple[int, int, int] | None:
-        try:
-            status = self._path.stat()
-        except OSError:
-            return None
-        return status.st_ino, status.st_mtime_ns, status.st_size
-
     def _read(self, deployment: Deployment) -> None:
         try:
-            plan = self._deployer.checked(self._path)
-            moving, hosts = moving_operators(self._deployer.stages, deployment), deployment.nodes
+            plan = self._deployer.read_plan(self._path)
             for name, nodes in plan.placement.items():
-                if name not in moving and nodes != deployment.placement[name]:
+                if not deployment.specs[name].moves and nodes != deployment.placement[name]:
                     where = spread(deployment.placement[name])
                     raise NoPlacementError(f"{name!r} cannot leave {where} while the flow runs.")
-                if absent := nodes.keys() - {node.name for node in hosts}:
+                if absent := nodes.keys() - {node.name for node in deployment.nodes}:
                     raise NoPlacementError(f"node {min(absent)} is not part of the run just now.")
         except AnabranchError as error:
             warn_again(f"the flow stays where it is: {error}")

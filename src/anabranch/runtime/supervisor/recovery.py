@@ -1,5 +1,6 @@
-"""Sees a run through, and with a state folder rolls it back to the last snapshot after a crash."""
+"""Runs a flow to its end. With a state folder, it restarts from the last snapshot after a crash."""
 
+import signal
 import time
 import warnings
 from collections.abc import Callable, Collection, Sequence
@@ -7,8 +8,7 @@ from collections.abc import Callable, Collection, Sequence
 from anabranch.flow.stages import writes_to_stdout
 from anabranch.model.errors import NoPlacementError, RunError, listing, warn_again
 from anabranch.runtime import processes
-from anabranch.runtime.clusters.launching import noting_signals
-from anabranch.runtime.net.control import Deployment
+from anabranch.runtime.launch import Deployment
 from anabranch.runtime.snapshots.coordinator import (
     SnapshotCoordinator,
     StatefulStep,
@@ -31,12 +31,13 @@ class Supervisor:
     ) -> None:
         self._job, self._deployer = job, deployer
         self._on_status = on_status or (lambda _: None)
-        self._progress = StatusCollector(job.stages)
+        self._collector = StatusCollector(job.stages)
         self._history = RunHistory(job.stages)
         self._began_at = time.monotonic()
         self._next_status = 0.0
         self._attempt: Attempt | None = None
         self._signals: Sequence[int] = ()
+        self._describe_requests: list[int] = []
         self._crashes: list[str] = []
         self._waiting: str | None = None
 
@@ -44,34 +45,51 @@ class Supervisor:
         self, store: SnapshotStorage | None, snapshot_seconds: float, dropped: Collection[str]
     ) -> RunStatus:
         processes.allow_many_sockets()
-        holders = stateful_steps(self._job.stages, self._deployer.deployment())
+        deployment = self._deployer.deployment()
+        steps = stateful_steps(self._job.stages, deployment)
         self._began_at = time.monotonic()
         self._show(is_running=True)
         if store:
-            _claim(store, holders, dropped)
+            _claim(store, steps, dropped)
         in_a_row, cut = 0, list[tuple[str, str]]()
-        with noting_signals() as self._signals:
+        # A program that calls `run` keeps a SIGUSR1 handler of its own.
+        on_request = [signal.SIGUSR1] * (signal.getsignal(signal.SIGUSR1) == signal.SIG_DFL)
+        with (
+            processes.noting_signals(signal.SIGINT, signal.SIGTERM) as self._signals,
+            processes.noting_signals(*on_request) as self._describe_requests,
+        ):
             while True:
-                deployment = self._once_deployable(cut)
-                snapshots = SnapshotCoordinator(store, holders, snapshot_seconds) if store else None
-                self._progress.start_over(deployment.seats)
-                self._attempt = Attempt(self._job, deployment, self._progress, snapshots)
+                deployment = self._once_deployable(cut, None if self._crashes else deployment)
+                snapshots = SnapshotCoordinator(store, steps, snapshot_seconds) if store else None
+                self._collector.start_over(deployment.initial_replicas)
+                self._attempt = Attempt(self._job, deployment, self._collector, snapshots)
                 try:
-                    self._attempt.run(store, self._signals, lambda: self._show(is_running=True))
+                    self._attempt.run(store, self._signals, self._on_turn)
                     return self._show(is_running=False)
                 except CrashError as crash:
                     has_advanced = snapshots and snapshots.completed
-                    # A link may be down for long, and that is no fault of the flow's.
+                    # A link may be down for long, so a cut does not count as a crash of the flow.
                     in_a_row = 1 if has_advanced else in_a_row + (not crash.cut)
                     cut = [*([] if has_advanced else cut), *filter(None, [crash.cut])]
                     self._give_up_unless_recoverable(crash, store is not None, in_a_row)
                     self._crashes.append(str(crash))
-                    self._progress.start_over(())
+                    self._collector.start_over(())
 
-    def _once_deployable(self, cut: Collection[tuple[str, str]]) -> Deployment:
+    def _on_turn(self) -> None:
+        self._show(is_running=True)
+        if self._describe_requests and self._attempt:
+            self._describe_requests.clear()
+            self._attempt.describe_replicas()
+
+    def _once_deployable(
+        self, cut: Collection[tuple[str, str]], first: Deployment | None
+    ) -> Deployment:
+        """Wait until enough nodes are there. The `first` deployment stands if all of them are."""
         tried, retry_at = None, 0.0
         while True:
             absent = self._job.cluster.absent()
+            if first and absent == {} and tried is None:
+                return first
             if absent is not None and (absent != tried or time.monotonic() > retry_at):
                 tried, why = absent, "; ".join(f"{node} {fate}" for node, fate in absent.items())
                 try:
@@ -98,9 +116,9 @@ class Supervisor:
         if not has_state:
             raise RunError(f"{crash}, so records may be lost. With --state, a run recovers.")
         firsts = (stage.steps[0] for stage in self._job.stages.values())
-        if fleeting := [s.name for s in firsts if s.kind == "source" and not s.action.can_replay]:
+        if no_replay := [s.name for s in firsts if s.kind == "source" and not s.action.can_replay]:
             raise RunError(
-                f"{crash}, and {listing(fleeting)} cannot read again what came after the last "
+                f"{crash}, and {listing(no_replay)} cannot read again what came after the last "
                 "snapshot. The same command goes on from that snapshot without those records."
             )
         if in_a_row >= _MOST_CRASHES_IN_A_ROW:
@@ -113,32 +131,36 @@ class Supervisor:
         if not is_running or now >= self._next_status:
             self._next_status, seconds = now + _STATUS_SECONDS, now - self._began_at
             is_stopping = bool(self._attempt and self._attempt.is_stopping)
-            progress, past = self._progress, self._history
-            operators, actions, progress.actions = progress.operators(seconds), progress.actions, []
-            past.add(seconds, operators, actions)
+            collector, history = self._collector, self._history
+            operators, actions, collector.actions = (
+                collector.operators(seconds),
+                collector.actions,
+                [],
+            )
+            history.add(seconds, operators, actions)
             self._status = RunStatus(
                 seconds,
                 operators,
                 is_stopping or (is_running and bool(self._signals)),
-                progress.snapshots,
-                None if progress.snapshot_at is None else now - progress.snapshot_at,
+                collector.snapshots,
+                None if collector.snapshot_at is None else now - collector.snapshot_at,
                 tuple(self._crashes),
                 self._waiting,
                 writes_to_stdout(self._job.stages),
                 self._deployer.plan,
-                progress.link_bytes,
-                past.decisions,
-                past.notes,
-                past.timeline,
+                collector.link_bytes,
+                history.decisions,
+                history.notes,
+                history.timeline,
             )
             self._on_status(self._status)
         return self._status
 
 
 def _claim(
-    store: SnapshotStorage, holders: dict[str, StatefulStep], dropped: Collection[str]
+    store: SnapshotStorage, steps: dict[str, StatefulStep], dropped: Collection[str]
 ) -> None:
-    claim(store, holders, dropped)
+    claim(store, steps, dropped)
     if store.manifest.finished:
         mend = "Remove the folder to run it again."
         warnings.warn(f"the job in {store.folder} has finished already. {mend}", stacklevel=4)

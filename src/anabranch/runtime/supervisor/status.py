@@ -11,7 +11,7 @@ from anabranch.model.display import Displayed
 from anabranch.model.history import Decision, Moment, Note
 from anabranch.model.placement.plan import Plan
 from anabranch.protocol.messages import Peer
-from anabranch.protocol.seats import InitialReplica
+from anabranch.protocol.operator_spec import InitialReplica
 from anabranch.runtime.net.control import ActionReport, ReplicaReport
 
 _RATE_SECONDS = 1.0
@@ -91,7 +91,7 @@ class StatusCollector:
         self.snapshots = 0
         self.snapshot_at: float | None = None
         self.actions: list[ActionReport] = []
-        """Whoever takes them clears it."""
+        """The actions since the supervisor last took them."""
         self._history: deque[tuple[float, dict[str, int]]] = deque([(0.0, {})])
 
     @property
@@ -122,9 +122,9 @@ class StatusCollector:
             total.update(_by_link(report))
         return total
 
-    def start_over(self, seats: Iterable[InitialReplica]) -> None:
+    def start_over(self, initial_replicas: Iterable[InitialReplica]) -> None:
         """All replicas are gone, and these will start."""
-        self._peak |= Counter(seat.operator for seat in seats)
+        self._peak |= Counter(one.operator for one in initial_replicas)
         for working in self._working.values():
             while working:
                 self._close(working.popitem()[1])

@@ -24,7 +24,7 @@ from anabranch.runtime.clusters.ray.host_actor import DriverEnvironment, HostAct
 from anabranch.runtime.clusters.ray.nodes import RayNode, called, check_matches, living, named
 from anabranch.runtime.clusters.ray.session import Session, connected
 from anabranch.runtime.clusters.ray.shipping import PACKAGE, Code
-from anabranch.runtime.net.control import Launch
+from anabranch.runtime.launch import Launch
 from anabranch.runtime.net.reactor import open_listener
 
 _ASSUMED_BPS = 1e9

@@ -12,7 +12,7 @@ from typing import Any
 
 from anabranch.runtime.clusters.launching import Launcher
 from anabranch.runtime.clusters.ray.shipping import Code
-from anabranch.runtime.net.control import Launch
+from anabranch.runtime.launch import Launch
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ class HostActor:
                 cwd=working if working.is_dir() else Path.home(),
                 **how,
             )
-        launcher.guard.wait()
+        launcher.watchdog.wait()
 
     def end(self, attempt: int) -> None:
         """Ends the hosts of that attempt and of all before it."""

@@ -4,10 +4,9 @@ import pytest
 
 from anabranch.protocol.channels.inbox import Inbox
 from anabranch.protocol.channels.outbox import Outbox
-from anabranch.protocol.channels.route import Route
-from anabranch.protocol.events import Credit, Data
 from anabranch.protocol.limits import ReplicaLimits
-from anabranch.protocol.messages import Peer
+from anabranch.protocol.messages import Credit, Data, Peer
+from anabranch.protocol.route import Route
 
 SENDER = Peer(9, "sender", node="n1")
 READERS = [Peer(id, "reader", node=f"n{id}", index=id) for id in range(3)]

@@ -73,10 +73,10 @@ def test_a_copy_applies_departures_that_overtook_its_start():
     assert list(copy.successors.values()) == [AFTER]
 
 
-def test_a_keeper_does_not_leave():
-    keeper = started(Peer(2, "middle", is_permanent=True))
-    assert keeper.retire() == []
-    assert keeper.phase is Phase.ACTIVE
+def test_a_permanent_replica_does_not_leave():
+    permanent = started(Peer(2, "middle", is_permanent=True))
+    assert permanent.retire() == []
+    assert permanent.phase is Phase.ACTIVE
 
 
 def test_copies_are_limited_by_permits():

@@ -1,6 +1,5 @@
 """A stream as its sender sees it."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 
 from anabranch.model.pipeline import Grouping
@@ -11,7 +10,7 @@ class Route:
     reader: str
     grouping: Grouping
     even: bool = False
-    """Every reader gets the same share, however slow it is, which is what a plan assumes."""
+    """Every replica of the reader gets the same share, however slow it is, as a plan assumes."""
     by_node: bool = False
     """The reader has a `local` stream, so its replicas on each node form a pool of their own."""
 
@@ -19,8 +18,3 @@ class Route:
     def is_rigid(self) -> bool:
         """Whether a record must wait for one particular replica."""
         return self.even or self.grouping in ("key", "broadcast")
-
-
-def upstream_of(inputs: Iterable[tuple[str, Grouping]]) -> dict[str, Grouping]:
-    """Each sender's grouping. Of several streams from one sender, a keyed one counts."""
-    return dict(sorted(inputs, key=lambda stream: stream[1] == "key"))

@@ -1,0 +1,117 @@
+"""A whole replica, event by event: its scaling actions as effects, and its log."""
+
+import pytest
+
+from anabranch.model.pipeline import Input, Operator, Pipeline
+from anabranch.protocol import effects, events
+from anabranch.protocol.membership import ProtocolError
+from anabranch.protocol.messages import Ack, Credit, Data, Join, Leave, Peer, Send, Start
+from anabranch.protocol.operator_spec import operator_specs
+from anabranch.protocol.replica import Replica
+
+BEFORE, AFTER = Peer(1, "before", is_permanent=True), Peer(3, "after", is_permanent=True)
+ME, COPY = Peer(2, "middle", "here"), Peer(4, "middle", "here")
+TOLD = "a central controller said so"
+
+
+def new_replica():
+    operators = [
+        Operator("before"),
+        Operator("middle", (Input("before"),)),
+        Operator("after", (Input("middle"),)),
+    ]
+    pipeline = Pipeline("three", {one.name: one for one in operators})
+    placement = {name: {"here": 1} for name in pipeline.operators}
+    return Replica(ME, operator_specs(pipeline, placement, None, {"middle": (1, 9)}, {})["middle"])
+
+
+def started(*more_neighbours):
+    replica = new_replica()
+    replica.handle(events.Received(ME, Start((BEFORE, AFTER, *more_neighbours))))
+    return replica
+
+
+def test_it_says_that_it_has_started_before_it_grants_credit():
+    first, grant = new_replica().handle(events.Received(ME, Start((BEFORE, AFTER))))
+    assert (first, grant.to, type(grant.message)) == (effects.Started(), BEFORE, Credit)
+
+
+def test_a_duplication_is_requested_awaited_and_then_announced():
+    replica = started()
+    assert replica.handle(events.Scale(2)) == [effects.RequestCopies("here", 2, False, False)]
+    assert replica.handle(events.CopiesGranted("here", (COPY,))) == [effects.AwaitCopies((COPY,))]
+    assert replica.handle(events.CopiesReady()) == [
+        effects.ScalingAction("duplication", ("here",), TOLD),
+        effects.ClaimCopies(),
+        Send(BEFORE, Join((COPY,))),
+        Send(AFTER, Join((COPY,))),
+    ]
+
+
+def test_a_refusal_is_no_action_and_frees_the_replica():
+    replica = started()
+    replica.handle(events.Scale(1))
+    assert replica.handle(events.Scale(-1)) == []
+    assert replica.handle(events.CopiesGranted("here", ())) == [effects.AwaitCopies(())]
+    assert replica.handle(events.CopiesReady()) == [effects.CancelCopies()]
+    assert replica.is_free
+
+
+def test_the_end_of_the_input_cancels_copies_and_late_answers_change_nothing():
+    replica = started()
+    replica.handle(events.Scale(1))
+    assert effects.CancelCopies() in replica.handle(events.Received(BEFORE, Leave()))
+    assert replica.handle(events.CopiesGranted("here", (COPY,))) == []
+    assert replica.handle(events.CopiesReady()) == []
+
+
+def test_a_deletion_is_told_when_it_begins_when_it_has_drained_and_when_it_is_over():
+    replica = started()
+    assert replica.handle(events.Scale(-1)) == [
+        effects.ScalingAction("deletion", (), TOLD),
+        Send(BEFORE, Leave()),
+    ]
+    assert replica.handle(events.Received(BEFORE, Ack())) == [effects.Finish()]
+    assert replica.handle(events.Done(0)) == [effects.Drained(), Send(AFTER, Leave())]
+    assert replica.handle(events.Received(AFTER, Ack())) == [effects.Exited()]
+
+
+def test_a_move_is_one_action_although_the_replica_also_leaves():
+    replica = started()
+    seen = replica.handle(events.Relocate("here", may_overbook=True))
+    assert seen == [effects.RequestCopies("here", 1, True, True)]
+    seen += replica.handle(events.CopiesGranted("here", (COPY,)))
+    seen += replica.handle(events.CopiesReady())
+    for neighbour in (BEFORE, AFTER):
+        seen += replica.handle(events.Received(neighbour, Ack()))
+    assert Send(BEFORE, Leave()) in seen
+    assert [one.kind for one in seen if isinstance(one, effects.ScalingAction)] == ["move"]
+
+
+def test_the_description_shows_what_a_stalled_replica_waits_for():
+    replica = started(*(Peer(id, "after") for id in range(10, 20)))
+    replica.handle(events.Tick(7.0))
+    for event in (events.Scale(1), events.CopiesGranted("here", (COPY,)), events.CopiesReady()):
+        replica.handle(event)
+    for peer in (BEFORE, *(Peer(id, "after") for id in range(10, 20))):
+        replica.handle(events.Received(peer, Ack()))
+    text = replica.describe()
+    assert (
+        "middle#2 on here waits for its neighbours to acknowledge the copies (no Ack yet from #3)"
+        in text
+    )
+    assert "7.0 s: sent Join to before#1, after#3, after#10, after#11, others\n" in text
+
+
+def test_the_log_is_bounded_skips_records_and_ends_with_the_event_that_failed():
+    replica = started()
+    for id in range(100, 300):
+        replica.handle(events.Received(AFTER, Join((Peer(id, "after"),))))
+    for _ in range(100):
+        replica.handle(events.Received(BEFORE, Data(["a secret"])))
+    with pytest.raises(ProtocolError):
+        replica.handle(events.Received(AFTER, Ack()))
+    log = replica.describe().partition("latest events")[2].splitlines()[1:]
+    assert len(log) == 64
+    assert log[-1].endswith("got Ack from after#3")
+    assert log[-2].endswith("sent Ack to after#3")
