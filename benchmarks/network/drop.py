@@ -65,7 +65,7 @@ def simulated(drop, seconds=120, seed=0):
     pipeline = with_record_sizes(drop.before.pipeline, bits)
     traces = {source.name: Trace((0, 10 + seconds), (RECORDS_PER_SECOND, 0))}
     trial = Experiment(pipeline, traces, Scaling(), plan=drop.before, seed=seed)
-    trial.world.at(10, lambda: trial.world.links.narrow(*drop.link, drop.bps))
+    trial.simulator.at(10, lambda: trial.simulator.links.narrow(*drop.link, drop.bps))
     result = trial.run()
     assert (result.lost, result.duplicated) == (0, 0)
     passed = mean(m.throughput for m in result.timeline[seconds - 10 : seconds + 10])
