@@ -89,18 +89,18 @@ class _Choosing:
     """Runs where the workers load the flow."""
 
     choice: str
-    rework: object
+    rewrite: object
 
     def __call__(self, stages):
         for patch in patches(self.choice):
             patch.start()
-        return self.rework(stages)
+        return self.rewrite(stages)
 
 
 def on_the_testbed(growth, choice, settling=12):
     with new_dial() as dial:
         load = workload.synthetic(growth.start, dial, growth.top_bps, None)
-        load = replace(load, rework=_Choosing(choice, load.rework))
+        load = replace(load, rewrite=_Choosing(choice, load.rewrite))
         bench = TestbedRun(growth.start, load, dial, scaling=Scaling())
 
         def script():

@@ -16,7 +16,7 @@ from anabranch.formats.parsing.arguments import argument, rate_of, seconds_of
 from anabranch.formats.parsing.text import PathLike
 from anabranch.formats.pipeline_file import load_pipeline
 from anabranch.formats.placement_file import PlacementSource
-from anabranch.model.display import Displayed
+from anabranch.model.display import NotebookDisplay
 from anabranch.model.errors import InputError, RunError, expect_loaded, suggest
 from anabranch.model.network import Network
 from anabranch.model.pipeline import Pipeline
@@ -35,7 +35,7 @@ Background = Mapping[tuple[str, str], float | str]
 
 
 @dataclass(frozen=True)
-class Measurement(Displayed):
+class Measurement(NotebookDisplay):
     """What `testbed` returns. Rates are in bits per second, in the units of the network file."""
 
     predicted_mst_bps: float

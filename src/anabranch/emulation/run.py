@@ -14,7 +14,7 @@ from anabranch.emulation.stand_ins import SharedRate
 from anabranch.emulation.throughput import ThroughputMeter, kept_up
 from anabranch.emulation.wiring import Wiring, address_of
 from anabranch.emulation.workload import Workload
-from anabranch.model.errors import InputError, warn_again
+from anabranch.model.errors import InputError, warn_always
 from anabranch.model.network import Network
 from anabranch.model.pipeline import Pipeline
 from anabranch.model.placement.loads import crossings, replica_counts
@@ -104,7 +104,9 @@ class TestbedRun:
     def run(self, script: Script) -> None:
         """The script starts when all replicas have."""
         workload = self._workload
-        job = Job(workload.flow, workload.args, workload.stages, self.links, rework=workload.rework)
+        job = Job(
+            workload.flow, workload.args, workload.stages, self.links, rewrite=workload.rewrite
+        )
         steps = itertools.chain(self._until_started(), script)
         processes.allow_many_sockets()
         with contextlib.closing(self.links), contextlib.suppress(StopIteration):
@@ -152,7 +154,7 @@ class TestbedRun:
             waiting = [one.backlog for one in self.gauge.operators(0).values()]
             if not any(waiting) and not self.links.queued():
                 return
-        warn_again("the queues did not empty between two trials, so the result may be too low.")
+        warn_always("the queues did not empty between two trials, so the result may be too low.")
 
     def _until_started(self) -> Script:
         while len(self.gauge.working) < len(self._deployment.initial_replicas):

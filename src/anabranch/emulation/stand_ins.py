@@ -152,7 +152,7 @@ class Synthetic:
                 merged.sink(name, Discard(effort))
         return flow
 
-    def rework(self, stages: Mapping[str, Stage]) -> Mapping[str, Stage]:
+    def rewrite(self, stages: Mapping[str, Stage]) -> Mapping[str, Stage]:
         """A step has one grouping, and an operator one for each input. Keys split evenly."""
         groupings = {
             self._tap(operator, index): "shuffle" if one.grouping == "key" else one.grouping
@@ -182,7 +182,7 @@ class FlowInstrumentation:
     dial: SharedRate
     records_per_bit: Mapping[str, float]
 
-    def rework(self, stages: Mapping[str, Stage]) -> Mapping[str, Stage]:
+    def rewrite(self, stages: Mapping[str, Stage]) -> Mapping[str, Stage]:
         for stage in stages.values():
             for index, step in enumerate(stage.steps):
                 if step.kind == "sink":

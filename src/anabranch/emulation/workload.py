@@ -22,7 +22,7 @@ class Workload:
     flow: str | bytes
     args: Sequence[str]
     stages: Mapping[str, Stage]
-    rework: StageRewrite
+    rewrite: StageRewrite
     scale: float
     """Every real rate is the file's times this."""
     records_per_bit: Mapping[str, float]
@@ -50,8 +50,8 @@ def synthetic(plan: Plan, dial: SharedRate, top_bps: float, scale: float | None)
     }
     made = Synthetic(pipeline, dial, sizes, per_bit, seconds_per_bit)
     flow, bits = made.flow(), {name: 8.0 * size for name, size in sizes.items()}
-    stages = made.rework(stages_of(flow))
-    return Workload(shippable(flow), (), stages, made.rework, scale, per_bit, bits)
+    stages = made.rewrite(stages_of(flow))
+    return Workload(shippable(flow), (), stages, made.rewrite, scale, per_bit, bits)
 
 
 def real(
@@ -74,7 +74,7 @@ def real(
         for name, share in source_shares(plan.pipeline).items()
     }
     return Workload(
-        flow, args, stages, FlowInstrumentation(dial, per_bit).rework, scale, per_bit, bits
+        flow, args, stages, FlowInstrumentation(dial, per_bit).rewrite, scale, per_bit, bits
     )
 
 

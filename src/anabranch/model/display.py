@@ -4,7 +4,7 @@ import html
 from importlib import import_module
 
 
-class Displayed:
+class NotebookDisplay:
     def _repr_html_(self) -> str:
         # `model` may not import `report`, so this goes through the public `to_html`.
         page = html.escape(import_module("anabranch").to_html(self))

@@ -49,7 +49,7 @@ def expect_loaded(given: object, kind: type) -> None:
         raise InputError(f"{given!r:.60} is not a {name}. Load it with load_{name}(...).")
 
 
-def warn_again(text: str) -> None:
+def warn_always(text: str) -> None:
     """Warn every time. `warnings.warn` shows a repeated text only once."""
     warnings.warn_explicit(text, UserWarning, "anabranch", 0)
 
@@ -80,6 +80,6 @@ def counted(number: float, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def spread(nodes: Mapping[str, int]) -> str:
+def format_counts(nodes: Mapping[str, int]) -> str:
     """Counts by name as text, such as `edge-1 x2, cloud`."""
     return ", ".join(node if count == 1 else f"{node} x{count}" for node, count in nodes.items())

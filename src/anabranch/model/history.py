@@ -36,13 +36,13 @@ class Note:
     cause: str
 
 
-class NoteTaker:
+class NoteDeduplicator:
     """Turns causes into notes. A cause is noted again only after it has been gone for a while."""
 
     def __init__(self) -> None:
         self._seen_at: dict[tuple[str, str], float] = {}
 
-    def new_among(self, causes: Iterable[tuple[str, str]], now: float) -> list[Note]:
+    def new_notes(self, causes: Iterable[tuple[str, str]], now: float) -> list[Note]:
         """Notes for those of the `(operator, cause)` pairs that were not seen recently."""
         recent = {one: at for one, at in self._seen_at.items() if now - at <= _REPEAT_SECONDS}
         present = dict.fromkeys(causes, now)

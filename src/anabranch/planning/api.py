@@ -137,11 +137,11 @@ def check(
     """
     _expect_model(pipeline, network)
     rate_bps, seconds = rate_of(rate), seconds_of("time_limit", time_limit)
-    result = replace(given(pipeline, network, plan), rate_bps=rate_bps)
+    result = replace(score_placement(pipeline, network, plan), rate_bps=rate_bps)
     return _with_bound(result, _plan_for_bound(pipeline, network, seconds))
 
 
-def given(pipeline: Pipeline, network: Network, source: PlacementSource) -> Plan:
+def score_placement(pipeline: Pipeline, network: Network, source: PlacementSource) -> Plan:
     """Score a placement as `check` does, but without searching for an upper bound."""
     allowed = allowances(pipeline, network)
     placement = load_complete(source, allowed, network.index)

@@ -44,7 +44,7 @@ class RateSearch:
     ) -> bool | None:
         """Whether a placement sustains `target`; None if `conflicts` were too few to tell."""
         kernel = self.kernel
-        kernel.aim(target, forget)
+        kernel.set_target(target, forget)
         limit = kernel.conflicts + int(min(conflicts, _FOREVER))
         # The search for a first placement (target 0) gets some conflicts even past the deadline.
         check_clock_from = kernel.conflicts + (0 if target else self.base_conflicts)

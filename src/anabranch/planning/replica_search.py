@@ -112,7 +112,10 @@ class ReplicaSearch:
             finally:
                 self._keep(ranges, search)
         if settled:
-            activity, groups = search.kernel.blame(), groups_of(self._encoder.pipeline, ranges)
+            activity, groups = (
+                search.kernel.group_activities(),
+                groups_of(self._encoder.pipeline, ranges),
+            )
             for group, amount in zip(groups, activity, strict=False):
                 for name in group.per_unit:
                     self._activity[name] += amount / (sum(activity) or 1)

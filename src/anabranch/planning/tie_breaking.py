@@ -95,7 +95,7 @@ class _TrafficSearch:
             fixed = np.delete(np.arange(len(self._units)), free)
             problem.least[fixed] = problem.most[fixed] = self._units[fixed]
         problem.layout.capacities[-1] = traffic * self._target
-        search.aim(self._target, forget=True)
+        search.set_target(self._target, forget=True)
         # Learning from the total traffic takes time that grows with the square of the places.
         conflicts = math.ceil(conflicts * min(1, _CHEAP_PLACES / problem.most.size) ** 2)
         before = search.steps
@@ -128,4 +128,6 @@ def _with_total_traffic(problem: Problem) -> Problem:
     )
     # Keeping some groups where they are tells equal nodes apart, so symmetry no longer holds.
     least, most = problem.least.copy(), problem.most.copy()
-    return replace(problem, layout=widened, least=least, most=most, twins=ints([]), thrifty=True)
+    return replace(
+        problem, layout=widened, least=least, most=most, symmetric=ints([]), saves_traffic=True
+    )

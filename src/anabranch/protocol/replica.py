@@ -116,7 +116,7 @@ class Replica:
     @property
     def is_free(self) -> bool:
         """It has no action under way."""
-        return self.phase is Phase.ACTIVE and not self.is_shedding
+        return self.phase is Phase.ACTIVE and not self.is_releasing_groups
 
     @property
     def notes(self) -> Mapping[str, str]:
@@ -144,8 +144,8 @@ class Replica:
         return not self._work and (self._is_reading or self.outbox.waiting > 0)
 
     @property
-    def is_shedding(self) -> bool:
-        return bool(self._migration and self._migration.is_shedding)
+    def is_releasing_groups(self) -> bool:
+        return bool(self._migration and self._migration.is_releasing_groups)
 
     @property
     def unsent(self) -> int:
@@ -291,7 +291,7 @@ class Replica:
         return [Send(present[id], resume) for id in senders if id in present]
 
     def _leave(self) -> Sequence[Effect]:
-        return self._migration.shed() if self._migration else self._retire()
+        return self._migration.release_all() if self._migration else self._retire()
 
     def _retire(self) -> Sequence[Effect]:
         if self.membership.must_stay:
@@ -406,6 +406,6 @@ class Replica:
             result += outbox.announce(latest) if latest != outbox.announced else []
             if self.awaits_snapshot:
                 self._work = effects.Snapshot(reached.epoch, migration.groups if migration else b"")
-        if migration and migration.is_shedding:
+        if migration and migration.is_releasing_groups:
             result += self._apply_membership()
         return result

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from rich.console import Console
 
-from anabranch.model.errors import counted, listing, spread
+from anabranch.model.errors import counted, format_counts, listing
 from anabranch.model.placement.explanation import Explanation
 from anabranch.model.placement.loads import Load
 from anabranch.model.placement.measures import Move
@@ -33,7 +33,7 @@ def show_plan(console: Console, plan: Plan) -> None:
     for line in summary_lines(plan):
         say(console, line)
     say(console)
-    rows = [(name, str(sum(on.values())), spread(on)) for name, on in plan.placement.items()]
+    rows = [(name, str(sum(on.values())), format_counts(on)) for name, on in plan.placement.items()]
     show_table(console, plain_table(("operator", "replicas", "nodes"), rows, numbers=[1]))
     say(console)
     if plan.bottleneck:

@@ -11,7 +11,7 @@ from rich.console import Console, Group, RenderableType
 from rich.live import Live
 from rich.text import Text
 
-from anabranch.model.errors import InputError, counted, spread
+from anabranch.model.errors import InputError, counted, format_counts
 from anabranch.report.console import open_console, plain_table, say
 from anabranch.report.plan_text import show_plan
 from anabranch.runtime.supervisor.status import RunStatus
@@ -150,7 +150,7 @@ def _changes(previous: RunStatus, status: RunStatus) -> Iterator[tuple[str, str]
             # No total follows, since a moving replica counts on both nodes for a moment.
             changes.append(f"{counted(moved, 'replica')} moved")
         elif changes:
-            where = f" ({spread(now.nodes)})" if status.plan and now.nodes else ""
+            where = f" ({format_counts(now.nodes)})" if status.plan and now.nodes else ""
             changes.append(f"now {now.replicas}{where}")
         if changes:
             yield f"{name}: {', '.join(changes)}", "cyan"
@@ -163,6 +163,6 @@ def _live_table(status: RunStatus) -> RenderableType:
     rows = []
     for name, op in status.operators.items():
         cells = [name, str(op.replicas), f"{op.rate:,.0f}", f"{op.backlog:,}", f"{op.records_in:,}"]
-        rows.append([*cells, spread(op.nodes)] if status.plan else cells)
+        rows.append([*cells, format_counts(op.nodes)] if status.plan else cells)
     table = plain_table([*columns, "nodes"] if status.plan else columns, rows, numbers=range(1, 5))
     return Group(Text(f"\nRunning for {status.seconds:.0f} s", "bold"), table)

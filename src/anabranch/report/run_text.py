@@ -7,7 +7,7 @@ from typing import Any
 
 from anabranch.formats.parsing.fields import FORMAT
 from anabranch.formats.plan_file import plan_data
-from anabranch.model.errors import counted, spread
+from anabranch.model.errors import counted, format_counts
 from anabranch.model.history import Decision
 from anabranch.report.console import open_console, plain_table, say, show_table
 from anabranch.runtime.supervisor.status import RunStatus
@@ -29,7 +29,7 @@ def run_rows(status: RunStatus) -> Iterator[list[str]]:
 
 def describe_action(decision: Decision) -> str:
     nodes = Counter(decision.targets)
-    targets = spread(nodes) if len(nodes) > 1 else "".join(nodes)
+    targets = format_counts(nodes) if len(nodes) > 1 else "".join(nodes)
     if decision.kind == "move":
         return f"moved from {decision.node} to {targets}"
     if decision.kind == "deletion":

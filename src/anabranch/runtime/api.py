@@ -105,7 +105,7 @@ def run(
         version = file_version(watched) if watched else None
         saved = given_plan(model, network, plan) if network and plan is not None else None
         if network:
-            model = cluster.settle(model, network, saved.placement if saved else None)
+            model = cluster.adopt_network(model, network, saved.placement if saved else None)
         deployer = Deployer(stages, model, network, scaling, saved, slots)
         watcher = PlanWatcher(watched, version, deployer) if watched else None
         job = Job(shipped, args, stages, cluster, tls, watcher)

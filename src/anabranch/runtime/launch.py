@@ -42,4 +42,4 @@ class Launch:
     state: StateFolder | None
     addresses: Mapping[str, str] = field(default_factory=dict)
     """The nodes that this launcher hosts, each with the address to listen on."""
-    rework: StageRewrite | None = None
+    rewrite: StageRewrite | None = None

@@ -112,16 +112,16 @@ def _refuse_the_endless(pipeline: Pipeline, traces: Mapping[str, Trace]) -> None
     most = {name: size_range(operator)[1] for name, operator in pipeline.operators.items()}
     totals = {name: trace.records_by(seconds) for name, trace in traces.items()}
     work = needs_of(pipeline, totals, least_sizes(pipeline))
-    mend = "Lower the load, as with --peak 5000."
+    fix = "Lower the load, as with --peak 5000."
     for name, need in peak_needs(pipeline, traces).items():
         if need.records > _MAX_PEAK:
-            raise InputError(f"{name!r} would get over {_MAX_PEAK:,.0f} records/s. {mend}")
+            raise InputError(f"{name!r} would get over {_MAX_PEAK:,.0f} records/s. {fix}")
         if (taken := work[name].replicas / most[name]) > MAX_SECONDS:
-            raise InputError(f"{name!r} would take {taken:,.0f} s to work off this load. {mend}")
+            raise InputError(f"{name!r} would take {taken:,.0f} s to work off this load. {fix}")
     if (busy := sum(need.replicas for need in work.values())) > _MAX_WORK_SECONDS:
         raise InputError(
             f"this load is {busy:,.0f} replica-seconds of work, and at most "
-            f"{_MAX_WORK_SECONDS:,.0f} are simulated. {mend}"
+            f"{_MAX_WORK_SECONDS:,.0f} are simulated. {fix}"
         )
 
 

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 
 from anabranch.model.errors import RunError
-from anabranch.model.history import Moment, Note, NoteTaker
+from anabranch.model.history import Moment, Note, NoteDeduplicator
 from anabranch.model.pipeline import Pipeline
 from anabranch.model.placement.loads import Placement, replica_counts
 from anabranch.model.placement.plan import Plan
@@ -36,7 +36,7 @@ class Recorder:
         self._seconds = max(trace.seconds for trace in traces.values())
         self._timeline: list[Moment] = []
         self._notes: list[Note] = []
-        self._note_taker = NoteTaker()
+        self._deduplicator = NoteDeduplicator()
         self._replica_seconds: dict[str, float] = dict.fromkeys(pipeline.operators, 0.0)
         self._peaks = Counter(self._sizes)
         self._under = self._over = 0.0
@@ -139,7 +139,7 @@ class Recorder:
     def _gather_notes(self) -> None:
         actors = (actor for pool in self._simulator.actors.values() for actor in pool.values())
         causes = (one for a in actors if a.peer.is_reporter for one in a.replica.notes.items())
-        self._notes += self._note_taker.new_among(causes, self._simulator.now)
+        self._notes += self._deduplicator.new_notes(causes, self._simulator.now)
 
 
 def _percentile(delays: list[tuple[float, int]], part: float) -> float:

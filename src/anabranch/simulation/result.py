@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from anabranch.model.display import Displayed
+from anabranch.model.display import NotebookDisplay
 from anabranch.model.history import Decision, Moment, Note
 from anabranch.model.placement.plan import Plan
 
@@ -18,7 +18,7 @@ class OperatorSummary:
 
 
 @dataclass(frozen=True)
-class Simulation(Displayed):
+class Simulation(NotebookDisplay):
     """A finished simulation. docs/simulation.md defines each figure."""
 
     policy: str

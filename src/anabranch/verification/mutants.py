@@ -109,8 +109,8 @@ class _DoesNotFlush(KeyGroupMigration):
 
 
 class _LeavesUncleared(KeyGroupMigration):
-    def shed(self) -> list[Send]:
-        sends = super().shed()
+    def release_all(self) -> list[Send]:
+        sends = super().release_all()
         self._not_permitted.clear()
         return sends
 

@@ -34,7 +34,7 @@ def core_with_leaves(rng):
 
 def sustained(problem, units):
     search = RateSearch(
-        replace(problem, least=units, most=units, twins=problem.twins[:0]), float("inf")
+        replace(problem, least=units, most=units, symmetric=problem.symmetric[:0]), float("inf")
     )
     return search.best if search.solve(0) else 0
 
@@ -47,7 +47,7 @@ def test_the_kernel_scores_a_placement_as_the_evaluator_does(seeds):
         "c": {"inputs": ["b"]},
     }
     pipeline = load_pipeline({"operators": operators})
-    twins = 0
+    symmetric = 0
     for seed in seeds:
         rng = random.Random(seed)
         network = load_network(core_with_leaves(rng))
@@ -65,9 +65,9 @@ def test_the_kernel_scores_a_placement_as_the_evaluator_does(seeds):
             assert sustained(problem, units) == pytest.approx(mst), seed
             if latency:
                 assert not sustained(replace(problem, max_latency=latency - 1e-4), units), seed
-            for first, second in problem.twins.reshape(-1, 2):
+            for first, second in problem.symmetric.reshape(-1, 2):
                 swapped = units.copy()
                 swapped[:, [first, second]] = units[:, [second, first]]
                 assert sustained(problem, swapped) == pytest.approx(mst), seed
-                twins += 1
-    assert twins
+                symmetric += 1
+    assert symmetric

@@ -50,8 +50,8 @@ class OperatorChain:
         return {name: list(step.counts) for name, step in self.steps.items()}
 
     @property
-    def alarm_at(self) -> float:
-        return self.first.state.alarm_at if self.first.state else math.inf
+    def next_timer_at(self) -> float:
+        return self.first.state.next_timer_at if self.first.state else math.inf
 
     def take_read(self, records: Records, parts: Sequence[Hashable] | None) -> Outputs:
         return self._pass_on(self.first.apply(records, parts))

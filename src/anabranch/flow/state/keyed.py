@@ -31,7 +31,7 @@ class KeyedState:
         self._initial = initial if callable(initial) else lambda: copy.deepcopy(initial)
 
     @property
-    def alarm_at(self) -> float:
+    def next_timer_at(self) -> float:
         """When by the clock something is due."""
         return math.inf
 
@@ -108,7 +108,7 @@ class Windows(KeyedState):
         self._next_due = math.inf
 
     @property
-    def alarm_at(self) -> float:
+    def next_timer_at(self) -> float:
         return math.inf if self._shape.in_event_time else self._next_due
 
     def take(self, rows: KeyedRows) -> list[Any]:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from anabranch.model.display import Displayed
+from anabranch.model.display import NotebookDisplay
 
 UpgradeKind = Literal["link", "default_bandwidth", "uplink", "downlink", "slot", "replicas"]
 
@@ -30,7 +30,7 @@ class NodeLoss:
 
 
 @dataclass(frozen=True)
-class Explanation(Displayed):
+class Explanation(NotebookDisplay):
     """What `explain` returns."""
 
     mst_bps: float

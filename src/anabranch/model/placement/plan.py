@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from anabranch.model.display import Displayed
+from anabranch.model.display import NotebookDisplay
 from anabranch.model.network import Network
 from anabranch.model.pipeline import Pipeline
 from anabranch.model.placement.loads import Evaluation, Load, Placement
@@ -11,7 +11,7 @@ from anabranch.model.placement.rates import source_shares
 
 
 @dataclass(frozen=True)
-class Plan(Displayed):
+class Plan(NotebookDisplay):
     """What `plan` and `check` return. Rates are in bits per second; `math.inf` is unlimited."""
 
     placement: Placement
@@ -77,5 +77,5 @@ class Plan(Displayed):
         return self.evaluation.traffic and self.evaluation.traffic * self.mst_bps
 
 
-class Comparison(dict[str, Plan], Displayed):
+class Comparison(dict[str, Plan], NotebookDisplay):
     """Plans by strategy."""

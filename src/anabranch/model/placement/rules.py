@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from anabranch.model.errors import counted, listing, spread, suggest
+from anabranch.model.errors import counted, format_counts, listing, suggest
 from anabranch.model.network import Network, Node
 from anabranch.model.pipeline import Operator, Pipeline
 from anabranch.model.placement.loads import Placement
@@ -53,9 +53,9 @@ def broken_rule(
     """The first rule that a placement breaks. The caller has checked its replica counts."""
     present: dict[str, list[Operator]] = defaultdict(list)
     for name, operator in pipeline.operators.items():
-        counts = placement[name]
-        if allowed[name].exact and counts != allowed[name].exact:
-            return f"{name!r} must be on {spread(allowed[name].exact)}, and is on {spread(counts)}"
+        counts, exact = placement[name], allowed[name].exact
+        if exact and counts != exact:
+            return f"{name!r} must be on {format_counts(exact)}, and is on {format_counts(counts)}"
         for node, count in counts.items():
             if node not in allowed[name].room:
                 return f"{name!r} is on {node}, and its pin allows {listing(allowed[name].room)}"
@@ -65,7 +65,8 @@ def broken_rule(
             if stream.grouping == "local" and _proportions(counts) != _proportions(senders):
                 return (
                     f"{name!r} reads {stream.sender!r} locally, so it must lie in the same "
-                    f"proportions; it is on {spread(counts)}, and its sender on {spread(senders)}"
+                    f"proportions; it is on {format_counts(counts)}, and its sender on "
+                    f"{format_counts(senders)}"
                 )
     reasons = (overfull(network.nodes[network.index[node]], on) for node, on in present.items())
     return next(filter(None, reasons), None)

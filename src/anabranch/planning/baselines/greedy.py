@@ -37,7 +37,7 @@ class GreedyPlacer:
         self._pinned = self.problem.least.copy()
         self._lookahead: RateSearch | None = None
         if deadline is not None:
-            without_symmetry = replace(self.problem, twins=self.problem.twins[:0])
+            without_symmetry = replace(self.problem, symmetric=self.problem.symmetric[:0])
             self._lookahead = RateSearch(without_symmetry, deadline)
 
     def units(self) -> list[int]:

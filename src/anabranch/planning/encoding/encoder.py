@@ -76,13 +76,13 @@ class Encoder:
         # The share of an operator's traffic that one unit handles.
         part = {n: k / ranges[n][1] for group in groups for n, k in group.per_unit.items()}
         weights: dict[tuple[int, int], float] = defaultdict(float)
-        urgency = [0.0] * len(units)
+        group_activity = [0.0] * len(units)
         for stream in rates.streams:
             if stream.grouping != "local" and stream.bits:
                 sender, reader = group_of[stream.sender], group_of[stream.reader]
                 weights[sender, reader] += stream.bits * part[stream.sender] * part[stream.reader]
-                urgency[sender] += stream.bits * part[stream.sender]
-                urgency[reader] += stream.bits * part[stream.reader]
+                group_activity[sender] += stream.bits * part[stream.sender]
+                group_activity[reader] += stream.bits * part[stream.reader]
         budgets = self.budget_encoder.capacities(groups, with_idle=bool(idle))
         traits: list[IntArray | FloatArray] = [self.budget_encoder.available, least, most, ceilings]
         if limits.current is not None and limits.max_moves is not None:
@@ -98,10 +98,10 @@ class Encoder:
             ceilings,
             ints(list(weights)).reshape(-1, 2),
             np.array(list(weights.values())),
-            np.array(urgency) / (max(urgency) or 1) + 1e-9,
+            np.array(group_activity) / (max(group_activity) or 1) + 1e-9,
             BudgetEncoder.table(budgets),
             self._symmetric_pairs(traits),
-            guide=None if hint is None else self.units(groups, hint),
+            hint=None if hint is None else self.units(groups, hint),
             idle_group=len(groups) if idle else -1,
         )
         if limits.max_latency is None:

@@ -85,19 +85,19 @@ class Problem:
     """Rows of (sending group, reading group)."""
     weights: FloatArray
     """By stream: what one unit sends one unit for each bit of input."""
-    urgency: FloatArray
+    group_activity: FloatArray
     """By group: its initial activity. The search places the most active groups first."""
     budgets: BudgetTable
-    twins: IntArray
+    symmetric: IntArray
     """Rows of two nodes that are interchangeable in every respect."""
     max_latency: float = math.inf
     latency_groups: IntArray = field(default_factory=lambda: ints([]))
     """Each operator's group; empty without a limit on latency."""
     latency_streams: IntArray = field(default_factory=lambda: ints([]))
     """Rows of (sending operator, reading operator, whether it is local), by reader."""
-    guide: IntArray | None = None
+    hint: IntArray | None = None
     """By group and node: a placement to start from, which need not be legal."""
     idle_group: int = -1
     """A group whose units each take a whole node, and so keep it unused; -1 if there is none."""
-    thrifty: bool = False
-    """Minimise traffic: try a unit first where it saves the most, not where `guide` has it."""
+    saves_traffic: bool = False
+    """Minimise traffic: try a unit first where it saves the most, not where `hint` has it."""

@@ -6,8 +6,8 @@ placed alone. A region is a set of nodes: region `2 * v` is node `v`, and `s ^ 1
 outside `s`. The variable `g * regions + s` counts those units, so an upper bound on a count is a
 lower bound on `variable ^ 1`, and bounds only ever rise.
 
-A `Rule` is a propagator: it tightens bounds and explains conflicts. The search learns a nogood from
-each conflict, and branches on activity, which the code calls `blame` and `urgency`.
+A `Propagator` tightens bounds and explains conflicts. The search learns a nogood from each
+conflict, and branches on the groups and variables that took part in most (their activity).
 
 Each module is Python that Cython compiles, with its C types in the `.pxd` file beside it. The hot
 methods are `nogil`, so the compiler refuses any Python object in them.

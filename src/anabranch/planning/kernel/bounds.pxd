@@ -22,7 +22,7 @@ cdef class Bounds:
     cdef int* before
     cdef int* earlier
     cdef int* level_at
-    cdef int* rule_at
+    cdef int* propagator_at
     cdef int* constraint_at
 
     cdef int position, assumed, assumed_count
@@ -30,7 +30,7 @@ cdef class Bounds:
     cdef int* cited_variable
     cdef int* cited_count
 
-    cdef void lift(self, int variable, int count, int rule, int constraint) noexcept nogil
+    cdef void lift(self, int variable, int count, int propagator, int constraint) noexcept nogil
     cdef void decide(self, int variable, int count) noexcept nogil
     cdef void backtrack(self, int level) noexcept nogil
     cdef int first_reaching(self, int variable, int count) noexcept nogil

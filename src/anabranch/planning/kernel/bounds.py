@@ -35,21 +35,21 @@ class Bounds:
         self.before = memory.unset_ints(longest)
         self.earlier = memory.unset_ints(longest)
         self.level_at = memory.unset_ints(longest)
-        self.rule_at = memory.unset_ints(longest)
+        self.propagator_at = memory.unset_ints(longest)
         self.constraint_at = memory.unset_ints(longest)
 
         self.position = self.assumed = self.assumed_count = self.cited = 0
         self.cited_variable = memory.ints(self.variables + len(problem.latency_groups))
         self.cited_count = memory.ints(self.variables + len(problem.latency_groups))
 
-    def lift(self, variable: int, count: int, rule: int, constraint: int) -> None:
+    def lift(self, variable: int, count: int, propagator: int, constraint: int) -> None:
         """Raise a bound. The caller has checked that it rises and does not pass its opposite."""
         at = self.size
         self.changed[at] = variable
         self.before[at] = self.low[variable]
         self.earlier[at] = self.latest[variable]
         self.level_at[at] = self.level
-        self.rule_at[at] = rule
+        self.propagator_at[at] = propagator
         self.constraint_at[at] = constraint
         self.latest[variable] = at
         if not self.low[variable]:
@@ -93,8 +93,8 @@ class Bounds:
     def look_back(self, position: int, assumed: int, assumed_count: int) -> None:
         """Start an explanation, seeing the bounds before `position` and one assumed fact.
 
-        Assuming the opposite of what a rule concluded turns the conclusion into a conflict, so
-        rules need only explain conflicts.
+        Assuming the opposite of what a propagator concluded turns the conclusion into a conflict,
+        so propagators need only explain conflicts.
         """
         self.position = position
         self.assumed = assumed

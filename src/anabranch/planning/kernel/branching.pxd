@@ -8,19 +8,19 @@ cimport cython
 cdef class Branching:
     cdef Bounds bounds
     cdef Traffic traffic
-    cdef bint thrifty, is_small
+    cdef bint saves_traffic, is_small
     cdef int idle_group, restarts
-    cdef int* guide
+    cdef int* hint
     cdef int* last_held
     cdef double* blame_of
-    cdef double* urgency
+    cdef double* group_activity
     cdef double bump
     cdef int* slack
     cdef int* stale
 
     cdef void notice(self, int variable) noexcept nogil
     cdef void forget_slack(self) noexcept nogil
-    cdef void blame(self, int variable) noexcept nogil
+    cdef void bump_activity(self, int variable) noexcept nogil
     cdef void age(self) noexcept nogil
     cdef void remember(self) noexcept nogil
     cdef bint decide(self) noexcept nogil

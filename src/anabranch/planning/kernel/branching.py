@@ -16,23 +16,23 @@ class Branching:
         self.bounds = bounds
         self.traffic = traffic
         memory = self.bounds.memory
-        self.thrifty = problem.thrifty
+        self.saves_traffic = problem.saves_traffic
         self.idle_group = problem.idle_group
         self.restarts = 0
         # Branching on the most active count scans all variables, so only small problems do it.
         self.is_small = self.bounds.variables <= 2000
-        self.guide = memory.ints(self.bounds.variables)
+        self.hint = memory.ints(self.bounds.variables)
         self.last_held = memory.ints(self.bounds.variables)
         # Activity, shared by a variable and its opposite.
         self.blame_of = memory.doubles(self.bounds.variables // 2)
-        self.urgency = memory.doubles_of(problem.urgency.copy())
+        self.group_activity = memory.doubles_of(problem.group_activity.copy())
         self.bump = 1.0
         self.slack = memory.ints(self.bounds.groups)
         self.stale = memory.ints(self.bounds.groups)
-        if problem.guide is not None:
-            cells, nodes = memory.ints_of(problem.guide), self.bounds.nodes
-            for cell in range(cython.cast(cython.int, problem.guide.size)):
-                self.guide[cell // nodes * self.bounds.regions + 2 * (cell % nodes)] = cells[cell]
+        if problem.hint is not None:
+            cells, nodes = memory.ints_of(problem.hint), self.bounds.nodes
+            for cell in range(cython.cast(cython.int, problem.hint.size)):
+                self.hint[cell // nodes * self.bounds.regions + 2 * (cell % nodes)] = cells[cell]
 
     def notice(self, variable: int) -> None:
         count = self.bounds.low[variable]
@@ -45,9 +45,9 @@ class Branching:
         for group in range(self.bounds.groups):
             self.stale[group] = 1
 
-    def blame(self, variable: int) -> None:
+    def bump_activity(self, variable: int) -> None:
         self.blame_of[variable >> 1] += self.bump
-        self.urgency[variable // self.bounds.regions] += 0.05 * self.bump
+        self.group_activity[variable // self.bounds.regions] += 0.05 * self.bump
 
     def age(self) -> None:
         """Decay all activities, by making the next conflict count for more."""
@@ -57,11 +57,11 @@ class Branching:
             for pair in range(self.bounds.variables // 2):
                 self.blame_of[pair] *= 1e-100
             for group in range(self.bounds.groups):
-                self.urgency[group] *= 1e-100
+                self.group_activity[group] *= 1e-100
 
     def remember(self) -> None:
         for variable in range(self.bounds.variables):
-            self.guide[variable] = self.bounds.low[variable]
+            self.hint[variable] = self.bounds.low[variable]
 
     def decide(self) -> bool:
         """Take a decision; False if every unit is placed."""
@@ -87,8 +87,8 @@ class Branching:
                 for node in range(self.bounds.nodes):
                     slack += units - low[base + 2 * node + 1]
                 self.slack[group] = slack
-            if self.slack[group] and self.urgency[group] / self.slack[group] > best:
-                chosen, best = group, self.urgency[group] / self.slack[group]
+            if self.slack[group] and self.group_activity[group] / self.slack[group] > best:
+                chosen, best = group, self.group_activity[group] / self.slack[group]
         return chosen
 
     def _place(self, group: int) -> None:
@@ -102,20 +102,20 @@ class Branching:
                     chosen, best = base + 2 * node, appeal
         count = low[chosen] + 1
         if self._is_guided():
-            count = max(count, min(self.guide[chosen], units - low[chosen + 1]))
+            count = max(count, min(self.hint[chosen], units - low[chosen + 1]))
         self.bounds.decide(chosen, count)
 
     def _appeal(self, group: int, node: int, room: int) -> float:
         low, regions = self.bounds.low, self.bounds.regions
         variable = group * regions + 2 * node
-        appeal = room + (1e6 if self.guide[variable] > low[variable] else 0.0)
+        appeal = room + (1e6 if self.hint[variable] > low[variable] else 0.0)
         if self.idle_group >= 0:
             idle = self.idle_group * regions + 2 * node
             if low[idle + 1] == self.bounds.whole[idle]:  # The node is in use already.
                 appeal += 1e5
         if not self._is_guided():
             return self.blame_of[variable >> 1] + 1e-30 * appeal
-        if self.thrifty:
+        if self.saves_traffic:
             return self.traffic.kept_inside(group, node) + 1e-30 * appeal
         return appeal
 

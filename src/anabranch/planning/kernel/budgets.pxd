@@ -1,9 +1,9 @@
 from anabranch.planning.kernel.bounds cimport Bounds
 from anabranch.planning.kernel.memory cimport Buckets
-from anabranch.planning.kernel.rule cimport Rule
+from anabranch.planning.kernel.propagator cimport Propagator
 
 
-cdef class Budgets(Rule):
+cdef class Budgets(Propagator):
     cdef int* start
     cdef int* variable
     cdef int* budget_of

@@ -5,15 +5,15 @@ import cython
 from anabranch.planning.encoding.problem import Problem
 from anabranch.planning.kernel.bounds import Bounds
 from anabranch.planning.kernel.memory import Buckets
-from anabranch.planning.kernel.rule import Rule
+from anabranch.planning.kernel.propagator import Propagator
 
 
-class Budgets(Rule):
+class Budgets(Propagator):
     """Each term of a budget spends `max(0, cost * count - free)`."""
 
     def __init__(self, bounds: Bounds, problem: Problem) -> None:
         budgets = problem.budgets
-        Rule.__init__(self, bounds, len(budgets.limits))
+        Propagator.__init__(self, bounds, len(budgets.limits))
         memory = self.bounds.memory
         self.start = memory.ints_of(budgets.variables.start)
         self.variable = memory.ints_of(budgets.variables.items)

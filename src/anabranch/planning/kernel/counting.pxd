@@ -1,9 +1,9 @@
 from anabranch.planning.kernel.bounds cimport Bounds
 from anabranch.planning.kernel.memory cimport Buckets
-from anabranch.planning.kernel.rule cimport Rule
+from anabranch.planning.kernel.propagator cimport Propagator
 
 
-cdef class Counting(Rule):
+cdef class Counting(Propagator):
     cdef int* start
     cdef int* members
     cdef int* partition_of

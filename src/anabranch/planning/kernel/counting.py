@@ -3,15 +3,15 @@
 from anabranch.planning.encoding.problem import Problem
 from anabranch.planning.kernel.bounds import Bounds
 from anabranch.planning.kernel.memory import Buckets
-from anabranch.planning.kernel.rule import Rule
+from anabranch.planning.kernel.propagator import Propagator
 
 
-class Counting(Rule):
+class Counting(Propagator):
     """Constraint `partition * groups + group`."""
 
     def __init__(self, bounds: Bounds, problem: Problem) -> None:
         partitions = problem.layout.partitions
-        Rule.__init__(self, bounds, len(partitions) * len(problem.units))
+        Propagator.__init__(self, bounds, len(partitions) * len(problem.units))
         memory = self.bounds.memory
         self.start = memory.ints_of(partitions.start)
         self.members = memory.ints_of(partitions.items)

@@ -1,8 +1,8 @@
 from anabranch.planning.kernel.bounds cimport Bounds
-from anabranch.planning.kernel.rule cimport Rule
+from anabranch.planning.kernel.propagator cimport Propagator
 
 
-cdef class Latency(Rule):
+cdef class Latency(Propagator):
     cdef double limit
     cdef int operators, streams
     cdef int* group_of

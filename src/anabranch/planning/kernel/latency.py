@@ -2,10 +2,10 @@
 
 from anabranch.planning.encoding.problem import Problem
 from anabranch.planning.kernel.bounds import Bounds
-from anabranch.planning.kernel.rule import Rule
+from anabranch.planning.kernel.propagator import Propagator
 
 
-class Latency(Rule):
+class Latency(Propagator):
     """One constraint. A place is `operator * nodes + node`.
 
     `longest[2 * place]` is the longest path that ends at a place, and `longest[2 * place + 1]`
@@ -13,7 +13,7 @@ class Latency(Rule):
     """
 
     def __init__(self, bounds: Bounds, problem: Problem) -> None:
-        Rule.__init__(self, bounds, 1)
+        Propagator.__init__(self, bounds, 1)
         memory = self.bounds.memory
         self.limit = problem.max_latency
         self.operators = len(problem.latency_groups)

@@ -1,6 +1,6 @@
 from anabranch.planning.kernel.bounds cimport Bounds
 from anabranch.planning.kernel.branching cimport Branching
-from anabranch.planning.kernel.rule cimport Rule
+from anabranch.planning.kernel.propagator cimport Propagator
 
 cimport cython
 
@@ -9,7 +9,7 @@ cimport cython
 cdef class Learning:
     cdef Bounds bounds
     cdef Branching branching
-    cdef void* rules[8]
+    cdef void* propagators[8]
     cdef int length, levels, jump_to
     cdef int* facts
     cdef int open, older
@@ -19,7 +19,7 @@ cdef class Learning:
     cdef int* level_mark
     cdef int mark
 
-    cdef bint analyse(self, int rule, int constraint) noexcept nogil
+    cdef bint analyse(self, int propagator, int constraint) noexcept nogil
     cdef void _explain_step(self, int at, int count) noexcept nogil
     cdef void _absorb(self) noexcept nogil
     cdef bint _is_implied(self, int at) noexcept nogil

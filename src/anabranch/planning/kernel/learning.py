@@ -4,16 +4,16 @@ import cython
 
 from anabranch.planning.kernel.bounds import Bounds
 from anabranch.planning.kernel.branching import Branching
-from anabranch.planning.kernel.rule import Rule
+from anabranch.planning.kernel.propagator import Propagator
 
 
 class Learning:
-    def __init__(self, bounds: Bounds, branching: Branching, rules: list[Rule]) -> None:
+    def __init__(self, bounds: Bounds, branching: Branching, propagators: list[Propagator]) -> None:
         self.bounds = bounds
         self.branching = branching
-        self.rules: list[object]
-        for number, rule in enumerate(rules):
-            self.rules[number] = cython.cast(cython.p_void, rule)
+        self.propagators: list[object]
+        for number, propagator in enumerate(propagators):
+            self.propagators[number] = cython.cast(cython.p_void, propagator)
         memory = self.bounds.memory
         self.length = self.levels = self.jump_to = self.open = self.older = self.mark = 0
         self.facts = memory.ints(2 * self.bounds.variables)
@@ -24,10 +24,10 @@ class Learning:
         # By variable: the trail position of its strongest fact in the nogood.
         self.strongest = memory.ints(self.bounds.variables)
 
-    def analyse(self, rule: int, constraint: int) -> bool:
+    def analyse(self, propagator: int, constraint: int) -> bool:
         """Fill `facts`, `length`, `levels` and `jump_to`; False if no decision caused it."""
         self.bounds.look_back(self.bounds.size, -1, 0)
-        cython.cast(Rule, self.rules[rule]).explain(constraint)
+        cython.cast(Propagator, self.propagators[propagator]).explain(constraint)
         if not self.bounds.cited:
             return False
         at = 0
@@ -52,7 +52,7 @@ class Learning:
     def _explain_step(self, at: int, count: int) -> None:
         variable = self.bounds.changed[at]
         self.bounds.look_back(at, variable ^ 1, self.bounds.whole[variable] - count + 1)
-        cython.cast(Rule, self.rules[self.bounds.rule_at[at]]).explain(
+        cython.cast(Propagator, self.propagators[self.bounds.propagator_at[at]]).explain(
             self.bounds.constraint_at[at]
         )
 
@@ -61,7 +61,7 @@ class Learning:
             variable, count = self.bounds.cited_variable[fact], self.bounds.cited_count[fact]
             at = self.bounds.first_reaching(variable, count)
             if not self.needed[at]:
-                self.branching.blame(variable)
+                self.branching.bump_activity(variable)
                 if self.bounds.level_at[at] == self.bounds.level:
                     self.open += 1
                 else:
@@ -71,7 +71,7 @@ class Learning:
 
     def _is_implied(self, at: int) -> bool:
         """Whether earlier facts of the nogood already imply the one at this trail position."""
-        if self.bounds.rule_at[at] < 0:
+        if self.bounds.propagator_at[at] < 0:
             return False
         self._explain_step(at, self.needed[at])
         for fact in range(self.bounds.cited):

@@ -1,8 +1,8 @@
 from anabranch.planning.kernel.bounds cimport Bounds
-from anabranch.planning.kernel.rule cimport Rule
+from anabranch.planning.kernel.propagator cimport Propagator
 
 
-cdef class Nogoods(Rule):
+cdef class Nogoods(Propagator):
     cdef int count, most, room
     cdef int* start
     cdef int* facts

@@ -4,10 +4,10 @@ Two facts of each are watched, so a nogood costs nothing until all but one of it
 """
 
 from anabranch.planning.kernel.bounds import Bounds
-from anabranch.planning.kernel.rule import Rule
+from anabranch.planning.kernel.propagator import Propagator
 
 
-class Nogoods(Rule):
+class Nogoods(Propagator):
     """A fact is two ints, `variable, count`; the first two facts of a nogood are the watched ones.
 
     Watch `2 * nogood + side` is three ints: the fact, and the next watch on the same variable.
@@ -16,7 +16,7 @@ class Nogoods(Rule):
 
     def __init__(self, bounds: Bounds) -> None:
         self.most = 40_000
-        Rule.__init__(self, bounds, self.most)
+        Propagator.__init__(self, bounds, self.most)
         memory = self.bounds.memory
         self.count = 1
         self.clock = 0
@@ -94,7 +94,7 @@ class Nogoods(Rule):
         return 0
 
     def enforce(self, constraint: int) -> bool:
-        """Rule out the first fact of a nogood whose other facts, if any, all hold."""
+        """Exclude the first fact of a nogood whose other facts, if any, all hold."""
         variable, count = self.facts[self.start[constraint]], self.facts[self.start[constraint] + 1]
         if self.bounds.low[variable] >= count:
             return False

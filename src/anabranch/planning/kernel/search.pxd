@@ -6,7 +6,7 @@ from anabranch.planning.kernel.latency cimport Latency
 from anabranch.planning.kernel.learning cimport Learning
 from anabranch.planning.kernel.memory cimport Memory
 from anabranch.planning.kernel.nogoods cimport Nogoods
-from anabranch.planning.kernel.rule cimport Rule
+from anabranch.planning.kernel.propagator cimport Propagator
 from anabranch.planning.kernel.symmetry cimport Symmetry
 from anabranch.planning.kernel.traffic cimport Traffic
 
@@ -21,13 +21,13 @@ cdef class Search:
     cdef Traffic traffic
     cdef Branching branching
     cdef Learning learning
-    cdef list _rules
-    cdef int rule_count
+    cdef list _propagators
+    cdef int propagator_count
     cdef int* least
     cdef int* most
     cdef double* ceiling
     cdef double target
-    cdef int noticed, failed_rule, failed_constraint
+    cdef int noticed, failed_propagator, failed_constraint
     cdef long long restart_at
     cdef int patience, kept
     cdef readonly long long conflicts, steps

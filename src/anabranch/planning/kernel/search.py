@@ -11,7 +11,7 @@ from anabranch.planning.kernel.counting import Counting
 from anabranch.planning.kernel.latency import Latency
 from anabranch.planning.kernel.learning import Learning
 from anabranch.planning.kernel.nogoods import Nogoods
-from anabranch.planning.kernel.rule import Rule
+from anabranch.planning.kernel.propagator import Propagator
 from anabranch.planning.kernel.symmetry import Symmetry
 from anabranch.planning.kernel.traffic import Traffic
 
@@ -20,7 +20,7 @@ if not cython.compiled:
 
 
 class Search:
-    """Call `aim`, then `run` until it finds a placement or `refuted` is set.
+    """Call `set_target`, then `run` until it finds a placement or `refuted` is set.
 
     Nothing here reads a clock or a random source: equal calls give equal answers.
     """
@@ -30,29 +30,29 @@ class Search:
         self.nogoods = Nogoods(bounds)
         self.counting = Counting(bounds, problem)
         self.traffic = Traffic(bounds, problem)
-        # Cheap rules first: a costly one runs only when those before it have nothing queued.
-        self._rules = [self.nogoods, self.counting, Budgets(bounds, problem), self.traffic]
-        if len(problem.twins):
-            self._rules.append(Symmetry(bounds, problem))
+        # Cheap propagators first: a costly one runs only when those before it have nothing queued.
+        self._propagators = [self.nogoods, self.counting, Budgets(bounds, problem), self.traffic]
+        if len(problem.symmetric):
+            self._propagators.append(Symmetry(bounds, problem))
         if len(problem.latency_groups):
-            self._rules.append(Latency(bounds, problem))
-        self.rule_count = len(self._rules)
-        for number in range(self.rule_count):
-            cython.cast(Rule, self._rules[number]).number = number
+            self._propagators.append(Latency(bounds, problem))
+        self.propagator_count = len(self._propagators)
+        for number in range(self.propagator_count):
+            cython.cast(Propagator, self._propagators[number]).number = number
         self.branching = Branching(bounds, self.traffic, problem)
-        self.learning = Learning(bounds, self.branching, self._rules)
+        self.learning = Learning(bounds, self.branching, self._propagators)
         self.least = self.bounds.memory.ints_of(problem.least)
         self.most = self.bounds.memory.ints_of(problem.most)
         self.ceiling = self.bounds.memory.doubles_of(problem.ceilings)
         self.target = self.sustained = 0.0
-        self.noticed = self.failed_rule = self.failed_constraint = 0
+        self.noticed = self.failed_propagator = self.failed_constraint = 0
         self.conflicts = self.steps = self.restart_at = 0
         # Conflicts before a restart, after which every unit must be placed again.
         self.patience = max(30, self.bounds.nodes)
         self.kept = 1000
         self.refuted = False
 
-    def aim(self, target: float, forget: bool = False) -> None:
+    def set_target(self, target: float, forget: bool = False) -> None:
         """Look for a placement that sustains `target`, keeping what was learned at or below it.
 
         Pass `forget` after changing the problem's bounds or capacities in place.
@@ -77,12 +77,12 @@ class Search:
         cells = cython.declare(cython.int[:, ::1], units)
         for group in range(self.bounds.groups):
             for node in range(self.bounds.nodes):
-                cells[group, node] = self.branching.guide[group * self.bounds.regions + 2 * node]
+                cells[group, node] = self.branching.hint[group * self.bounds.regions + 2 * node]
         return units
 
-    def blame(self) -> list[float]:
+    def group_activities(self) -> list[float]:
         """Each group's activity: how much it took part in recent conflicts."""
-        return [self.branching.urgency[group] for group in range(self.bounds.groups)]
+        return [self.branching.group_activity[group] for group in range(self.bounds.groups)]
 
     def _begin(self, nogoods_kept: int) -> None:
         self._backtrack(-1)
@@ -113,7 +113,7 @@ class Search:
         return False
 
     def _propagate(self) -> bool:
-        rules = self.learning.rules
+        propagators = self.learning.propagators
         while True:
             while self.noticed < self.bounds.size:
                 variable = self.bounds.changed[self.noticed]
@@ -122,25 +122,25 @@ class Search:
                 if self.bounds.latest[variable] >= self.noticed:
                     continue  # A later trail entry raises this variable further.
                 self.branching.notice(variable)
-                self.failed_rule, self.failed_constraint = 0, self.nogoods.visit(variable)
+                self.failed_propagator, self.failed_constraint = 0, self.nogoods.visit(variable)
                 if self.failed_constraint:
                     return False
-                for number in range(1, self.rule_count):
-                    cython.cast(Rule, rules[number]).notice(variable)
+                for number in range(1, self.propagator_count):
+                    cython.cast(Propagator, propagators[number]).notice(variable)
             number = 0
-            while not cython.cast(Rule, rules[number]).waiting:
+            while not cython.cast(Propagator, propagators[number]).waiting:
                 number += 1
-                if number == self.rule_count:
+                if number == self.propagator_count:
                     return True
-            while cython.cast(Rule, rules[number]).waiting:
-                self.failed_rule = number
-                self.failed_constraint = cython.cast(Rule, rules[number]).take()
-                if not cython.cast(Rule, rules[number]).enforce(self.failed_constraint):
+            while cython.cast(Propagator, propagators[number]).waiting:
+                self.failed_propagator = number
+                self.failed_constraint = cython.cast(Propagator, propagators[number]).take()
+                if not cython.cast(Propagator, propagators[number]).enforce(self.failed_constraint):
                     return False
 
     def _learn(self) -> None:
         self.conflicts += 1
-        if not self.learning.analyse(self.failed_rule, self.failed_constraint):
+        if not self.learning.analyse(self.failed_propagator, self.failed_constraint):
             self.refuted = True
             return
         self._backtrack(self.learning.jump_to)
@@ -160,9 +160,9 @@ class Search:
         self.bounds.backtrack(level)
         self.noticed = self.bounds.size
         self.branching.forget_slack()
-        for number in range(self.rule_count):
-            while cython.cast(Rule, self.learning.rules[number]).waiting:
-                cython.cast(Rule, self.learning.rules[number]).take()
+        for number in range(self.propagator_count):
+            while cython.cast(Propagator, self.learning.propagators[number]).waiting:
+                cython.cast(Propagator, self.learning.propagators[number]).take()
 
     def _record(self) -> None:
         self.branching.remember()

@@ -1,10 +1,10 @@
 from anabranch.planning.kernel.bounds cimport Bounds
 from anabranch.planning.kernel.memory cimport Buckets
-from anabranch.planning.kernel.rule cimport Rule
+from anabranch.planning.kernel.propagator cimport Propagator
 
 
-cdef class Symmetry(Rule):
-    cdef int* twins
+cdef class Symmetry(Propagator):
+    cdef int* symmetric
     cdef int* order
     cdef Buckets uses
 

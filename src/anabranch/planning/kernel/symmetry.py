@@ -6,18 +6,18 @@ Swapping their contents changes nothing, so the search need not try both ways ro
 from anabranch.planning.encoding.problem import Problem
 from anabranch.planning.kernel.bounds import Bounds
 from anabranch.planning.kernel.memory import Buckets
-from anabranch.planning.kernel.rule import Rule
+from anabranch.planning.kernel.propagator import Propagator
 
 
-class Symmetry(Rule):
+class Symmetry(Propagator):
     def __init__(self, bounds: Bounds, problem: Problem) -> None:
-        pairs = len(problem.twins)
-        Rule.__init__(self, bounds, pairs)
+        pairs = len(problem.symmetric)
+        Propagator.__init__(self, bounds, pairs)
         memory = self.bounds.memory
-        self.twins = memory.ints_of(problem.twins)
-        self.order = memory.ints_of((-problem.urgency).argsort(kind="stable"))
+        self.symmetric = memory.ints_of(problem.symmetric)
+        self.order = memory.ints_of((-problem.group_activity).argsort(kind="stable"))
         self.uses = Buckets(memory, 2 * pairs, self.bounds.regions // 2)
-        self.uses.fill(self.twins, 2 * pairs, self.bounds.regions // 2)
+        self.uses.fill(self.symmetric, 2 * pairs, self.bounds.regions // 2)
 
     def notice(self, variable: int) -> None:
         node = (variable % self.bounds.regions) >> 1
@@ -28,8 +28,8 @@ class Symmetry(Rule):
         low = self.bounds.low
         for rank in range(self.bounds.groups):
             base = self.order[rank] * self.bounds.regions
-            first = base + 2 * self.twins[2 * constraint]
-            second = base + 2 * self.twins[2 * constraint + 1]
+            first = base + 2 * self.symmetric[2 * constraint]
+            second = base + 2 * self.symmetric[2 * constraint + 1]
             lead = self.bounds.whole[first] - low[first ^ 1] - low[second]
             if lead < 0:
                 return False
@@ -44,8 +44,8 @@ class Symmetry(Rule):
     def explain(self, constraint: int) -> None:
         for rank in range(self.bounds.groups):
             base = self.order[rank] * self.bounds.regions
-            outside_first = base + 2 * self.twins[2 * constraint] + 1
-            second = base + 2 * self.twins[2 * constraint + 1]
+            outside_first = base + 2 * self.symmetric[2 * constraint] + 1
+            second = base + 2 * self.symmetric[2 * constraint + 1]
             outside, inside = self.bounds.seen(outside_first), self.bounds.seen(second)
             self.bounds.cite(outside_first, outside)
             self.bounds.cite(second, inside)

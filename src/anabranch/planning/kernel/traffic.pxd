@@ -1,9 +1,9 @@
 from anabranch.planning.kernel.bounds cimport Bounds
 from anabranch.planning.kernel.memory cimport Buckets
-from anabranch.planning.kernel.rule cimport Rule
+from anabranch.planning.kernel.propagator cimport Propagator
 
 
-cdef class Traffic(Rule):
+cdef class Traffic(Propagator):
     cdef double per_target
     cdef int resources, streams
     cdef double* capacity

@@ -12,16 +12,16 @@ from cython.cimports.libc.math import INFINITY
 from anabranch.planning.encoding.problem import Problem
 from anabranch.planning.kernel.bounds import Bounds
 from anabranch.planning.kernel.memory import Buckets, Doubles
-from anabranch.planning.kernel.rule import Rule
+from anabranch.planning.kernel.propagator import Propagator
 
 
-class Traffic(Rule):
+class Traffic(Propagator):
     """Crossings and streams are stored as pairs of ends: `2 * i` sends and `2 * i + 1` receives."""
 
     def __init__(self, bounds: Bounds, problem: Problem) -> None:
         layout = problem.layout
         self.resources = len(layout.capacities)
-        Rule.__init__(self, bounds, self.resources)
+        Propagator.__init__(self, bounds, self.resources)
         memory = self.bounds.memory
         self.per_target = 0.0
         self.capacity = memory.doubles_of(layout.capacities)

@@ -179,8 +179,8 @@ class Lookahead:
         membership = self._membership
         permits = UNLIMITED if membership.permits is None else membership.permits
         is_free = scales and (membership.phase is Phase.ACTIVE or self._refused)
-        room = permits * (is_free and not metrics.is_shedding)
-        is_leaving = metrics.is_shedding
+        room = permits * (is_free and not metrics.is_releasing_groups)
+        is_leaving = metrics.is_releasing_groups
         status = CapacityReport(
             metrics.capacity, room, self._starting, self._refused, is_leaving, *metrics.links
         )

@@ -130,7 +130,7 @@ class ReplicaMetrics(Protocol):
     def has_credit(self, reader: Peer) -> bool: ...
 
     @property
-    def is_shedding(self) -> bool:
+    def is_releasing_groups(self) -> bool:
         """It is handing its key groups over, in order to leave."""
 
     def shares(self, route: int) -> tuple[Mapping[int, float], float]:

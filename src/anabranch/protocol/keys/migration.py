@@ -28,7 +28,7 @@ class KeyGroupMigration:
         self, membership: Membership, keyed_senders: Collection[str], groups_at_once: int
     ) -> None:
         self.phase = MigrationPhase.IDLE
-        self.is_shedding = False
+        self.is_releasing_groups = False
         self._membership, self._keyed_senders = membership, keyed_senders
         self._owned: set[int] = set()
         self._to_give: deque[tuple[Peer, bytes]] = deque()
@@ -48,7 +48,9 @@ class KeyGroupMigration:
     @property
     def may_retire(self) -> bool:
         waits = self._not_permitted & self._membership.predecessors.keys()
-        return self.is_shedding and not (waits or self._owned or self._moving or self._arrivals)
+        return self.is_releasing_groups and not (
+            waits or self._owned or self._moving or self._arrivals
+        )
 
     def begin(self, groups: bytes) -> None:
         self._owned.update(groups)
@@ -60,7 +62,7 @@ class KeyGroupMigration:
         """
         keyed = [peer for peer in senders if peer.operator in self._keyed_senders]
         # This goes ahead of `OwnGroups`, before which the new sender orders no moves.
-        sends = self._ask_to_leave(keyed) if self.is_shedding else []
+        sends = self._ask_to_leave(keyed) if self.is_releasing_groups else []
         sends += [Send(peer, messages.OwnGroups(bytes(sorted(self._owned)))) for peer in keyed]
         membership = self._membership
         reporters = [peer for peer in self._senders().values() if peer.is_reporter]
@@ -75,11 +77,11 @@ class KeyGroupMigration:
             sends.append(Send(chosen, messages.AppointRebalancer()))
         return sends
 
-    def shed(self) -> list[Send]:
+    def release_all(self) -> list[Send]:
         """Begin to give all groups away, in order to leave."""
         if self._membership.must_stay:
             return []
-        self.is_shedding = True
+        self.is_releasing_groups = True
         return self._ask_to_leave(self._senders().values())
 
     def receive(self, sender: Peer, message: messages.ToOwner) -> list[Send]:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
 from statistics import mean
 
-from anabranch.model.errors import counted, spread
+from anabranch.model.errors import counted, format_counts
 from anabranch.model.placement.loads import crossings, replica_counts
 from anabranch.model.placement.plan import Plan
 from anabranch.model.placement.rates import rates_of
@@ -163,14 +163,16 @@ def _nodes(
     texts, hovers, colours = [], [], []
     for node in positions:
         here, load = replicas_on.get(node, Counter()), own.get(node)
-        lines = [spread({name: count}) for name, count in here.items()]
+        lines = [format_counts({name: count}) for name, count in here.items()]
         if len(lines) > _MOST_LISTED:
             lines = [", ".join(lines)] if len(positions) > 8 else lines
         title = f"<b>{label(node, most=24)}</b>" * (node in named)
         texts.append("<br>".join([title, label(*lines, most=36)]) if is_ring and here else title)
         slots = plan.network.nodes[plan.network.index[node]].slots
         fullest = [f"{load.describe()}: {load.utilisation(bps):.0%} full"] if load else []
-        hovers.append(label(node, f"{here.total()} of {slots} slots", spread(here), *fullest))
+        hovers.append(
+            label(node, f"{here.total()} of {slots} slots", format_counts(here), *fullest)
+        )
         colours.append(shade(load.utilisation(bps)) if load else "#44505f" if here else "#fff")
     x, y = zip(*positions.values(), strict=True)
     sides = [

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 
-from anabranch.model.errors import counted, spread
+from anabranch.model.errors import counted, format_counts
 from anabranch.model.placement.explanation import Explanation
 from anabranch.model.placement.loads import replica_counts
 from anabranch.model.placement.plan import Plan
@@ -76,7 +76,12 @@ def _pipeline(plan: Plan, bps: float) -> list[str]:
         },
     }
     rows = [
-        (name, format_rate(taken[name] * bps), f"{sizes[name]:,}", spread(plan.placement[name]))
+        (
+            name,
+            format_rate(taken[name] * bps),
+            f"{sizes[name]:,}",
+            format_counts(plan.placement[name]),
+        )
         for name in operators
     ]
     return [

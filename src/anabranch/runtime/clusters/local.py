@@ -16,7 +16,9 @@ class Cluster:
     def __init__(self) -> None:
         self._launchers: list[Launcher] = []
 
-    def settle(self, pipeline: Pipeline, network: Network, plan: Placement | None) -> Pipeline:
+    def adopt_network(
+        self, pipeline: Pipeline, network: Network, plan: Placement | None
+    ) -> Pipeline:
         """Take on the network's nodes. Returns the pipeline with any pins that they call for."""
         return pipeline
 

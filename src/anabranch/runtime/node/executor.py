@@ -42,7 +42,7 @@ class WorkExecutor:
     @property
     def seconds_to_timer(self) -> float:
         """How long until a window in processing time is due."""
-        return self.chain.alarm_at - time.time()
+        return self.chain.next_timer_at - time.time()
 
     def check_is_current(self) -> None:
         """A host that was taken for dead may wake up after others have taken its place."""

@@ -62,8 +62,8 @@ def _load_and_host(launch: Launch, lifeline: socket.socket) -> int:
         else:
             flow = pickle.loads(launch.flow)
         stages = stages_of(flow)
-        if launch.rework:
-            stages = dict(launch.rework(stages))
+        if launch.rewrite:
+            stages = dict(launch.rewrite(stages))
         if stages.keys() != launch.deployment.pipeline.operators.keys():
             raise RuntimeError(
                 "the file built other steps this time; it must always build the same"

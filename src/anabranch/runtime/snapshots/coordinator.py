@@ -53,16 +53,16 @@ def claim(
             )
     kept = {name: kind for name, kind in manifest.steps.items() if name not in dropped}
     for name, kind in kept.items():
-        mend = f"or give its state up with --drop-state {name}."
+        fix = f"or give its state up with --drop-state {name}."
         if name not in holders:
             raise InputError(
                 f"{store.folder}: it has the state of {name!r}, a {kind}, and no step of the flow "
-                f"claims it. Give a step that name, {mend}"
+                f"claims it. Give a step that name, {fix}"
             )
         if holders[name].kind != kind:
             raise InputError(
                 f"{store.folder}: {name!r} was a {kind} and is now a {holders[name].kind}. "
-                f"Change it back, {mend}"
+                f"Change it back, {fix}"
             )
     store.verify()
     if kept != manifest.steps:

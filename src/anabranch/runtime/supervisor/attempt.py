@@ -38,7 +38,7 @@ class Job:
     cluster: Cluster
     tls: bool = False
     plan_watcher: PlanWatcher | None = None
-    rework: StageRewrite | None = None
+    rewrite: StageRewrite | None = None
 
 
 class Attempt:
@@ -77,7 +77,7 @@ class Attempt:
             launch = Launch(
                 job.flow, args, sys.path, self._deployment, address, self._credentials, state
             )
-            launch = replace(launch, rework=job.rework)
+            launch = replace(launch, rewrite=job.rewrite)
             job.cluster.start(launch, [store.lock.fileno()] if store else [])
             while not self._closing or self._uncommitted:
                 on_turn()

@@ -141,7 +141,7 @@ def given_plan(pipeline: Pipeline, network: Network, given: PlacementSource) -> 
         name: op if op.replicas or op.on_each else replace(op, replicas=(1, MAX_REPLICAS))
         for name, op in pipeline.operators.items()
     }
-    return planning.given(replace(pipeline, operators=operators), network, given)
+    return planning.score_placement(replace(pipeline, operators=operators), network, given)
 
 
 def _without(

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 
 from anabranch.flow.stages import Stage
-from anabranch.model.history import Decision, Moment, Note, NoteTaker
+from anabranch.model.history import Decision, Moment, Note, NoteDeduplicator
 from anabranch.runtime.net.control import ActionReport
 from anabranch.runtime.supervisor.status import OperatorStatus
 
@@ -16,7 +16,7 @@ class RunHistory:
         self.notes: tuple[Note, ...] = ()
         self.timeline: tuple[Moment, ...] = ()
         self._stages = stages
-        self._note_taker = NoteTaker()
+        self._deduplicator = NoteDeduplicator()
         self._gap = 1.0
         self._before: tuple[float, Mapping[str, OperatorStatus]] | None = None
 
@@ -29,7 +29,7 @@ class RunHistory:
         if new := tuple(one.action.by(one.replica, seconds) for one in actions):
             self.decisions = (self.decisions + new)[-_MOST_KEPT:]
         causes = ((name, one.held_back) for name, one in operators.items() if one.held_back)
-        for note in self._note_taker.new_among(causes, seconds):
+        for note in self._deduplicator.new_notes(causes, seconds):
             self.notes = (*self.notes[-_MOST_KEPT:], note)
         if not self._before:
             self._before = seconds, operators

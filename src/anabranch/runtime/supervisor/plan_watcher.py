@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from anabranch.formats.parsing.text import PathLike
-from anabranch.model.errors import AnabranchError, NoPlacementError, spread, warn_again
+from anabranch.model.errors import AnabranchError, NoPlacementError, format_counts, warn_always
 from anabranch.model.placement.loads import Placement
 from anabranch.model.placement.measures import Move, moves_between
 from anabranch.protocol.messages import Peer, WireMessage
@@ -68,7 +68,7 @@ class PlanWatcher:
         order = self._next_order(deployment, working)
         self._tries = self._tries + 1 if order and order == self._order else 0
         if order and self._tries == _TRIES_BEFORE_A_WARNING:
-            warn_again(
+            warn_always(
                 f"{order[0].operator!r} has not got to {order[1].node} yet. Is that node full?"
             )
         self._order, self._ordered_at = order, now
@@ -79,12 +79,12 @@ class PlanWatcher:
             plan = self._deployer.read_plan(self._path)
             for name, nodes in plan.placement.items():
                 if not deployment.specs[name].moves and nodes != deployment.placement[name]:
-                    where = spread(deployment.placement[name])
+                    where = format_counts(deployment.placement[name])
                     raise NoPlacementError(f"{name!r} cannot leave {where} while the flow runs.")
                 if absent := nodes.keys() - {node.name for node in deployment.nodes}:
                     raise NoPlacementError(f"node {min(absent)} is not part of the run just now.")
         except AnabranchError as error:
-            warn_again(f"the flow stays where it is: {error}")
+            warn_always(f"the flow stays where it is: {error}")
         else:
             self._deployer.plan, self._target = plan, plan.placement
 
@@ -112,7 +112,7 @@ class PlanWatcher:
         possible = with_room or [*filter(can_swap, moves)]
         if not possible:
             for move in moves[:1]:
-                warn_again(
+                warn_always(
                     f"{move.target} has no slot for more of {move.operator!r}, so the rest stay."
                 )
             self._target = None

@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Callable, Collection, Sequence
 
 from anabranch.flow.stages import writes_to_stdout
-from anabranch.model.errors import NoPlacementError, RunError, listing, warn_again
+from anabranch.model.errors import NoPlacementError, RunError, listing, warn_always
 from anabranch.runtime import processes
 from anabranch.runtime.launch import Deployment
 from anabranch.runtime.snapshots.coordinator import (
@@ -102,7 +102,7 @@ class Supervisor:
                     retry_at = time.monotonic() + _RETRY_SECONDS
                 else:
                     if absent:
-                        warn_again(f"{why}. The flow runs on the other nodes.")
+                        warn_always(f"{why}. The flow runs on the other nodes.")
                     self._waiting = None
                     return deployment
             if self._signals:
@@ -162,5 +162,5 @@ def _claim(
 ) -> None:
     claim(store, steps, dropped)
     if store.manifest.finished:
-        mend = "Remove the folder to run it again."
-        warnings.warn(f"the job in {store.folder} has finished already. {mend}", stacklevel=4)
+        fix = "Remove the folder to run it again."
+        warnings.warn(f"the job in {store.folder} has finished already. {fix}", stacklevel=4)

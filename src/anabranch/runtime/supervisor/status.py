@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from anabranch.flow.stages import Stage
-from anabranch.model.display import Displayed
+from anabranch.model.display import NotebookDisplay
 from anabranch.model.history import Decision, Moment, Note
 from anabranch.model.placement.plan import Plan
 from anabranch.protocol.messages import Peer
@@ -46,7 +46,7 @@ class OperatorStatus:
 
 
 @dataclass(frozen=True)
-class RunStatus(Displayed):
+class RunStatus(NotebookDisplay):
     """A run at one moment; `run` returns the last."""
 
     seconds: float

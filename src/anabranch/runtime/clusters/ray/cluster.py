@@ -76,7 +76,9 @@ class RayCluster(Cluster):
         )
         return Network(nodes, array("d", [0.0]) * len(nodes) ** 2, default_bps=_ASSUMED_BPS)
 
-    def settle(self, pipeline: Pipeline, network: Network, plan: Placement | None) -> Pipeline:
+    def adopt_network(
+        self, pipeline: Pipeline, network: Network, plan: Placement | None
+    ) -> Pipeline:
         """Takes the network's nodes on, and keeps steps with files where the user named them."""
         self._slots = {node.name: node.slots for node in network.nodes if node.slots}
         machines = self._session.machines()

@@ -65,12 +65,12 @@ def named(machines: Sequence[RayNode]) -> dict[str, RayNode]:
 
 def check_matches(names: Iterable[str], machines: Collection[RayNode]) -> None:
     """A node that Ray knows to be dead may come back, so it is no mismatch."""
-    mend = f"Start Ray on each with --labels={LABEL}=NAME."
+    fix = f"Start Ray on each with --labels={LABEL}=NAME."
     alive, taken, unknown = living(machines), dict[RayNode, str](), []
     for name in names:
         found = called(name, alive)
         if len(found) > 1:
-            raise InputError(f"{name!r} fits several of Ray's nodes: {_listed(found)}. {mend}")
+            raise InputError(f"{name!r} fits several of Ray's nodes: {_listed(found)}. {fix}")
         if found and taken.setdefault(found[0], name) != name:
             raise InputError(
                 f"{taken[found[0]]!r} and {name!r} are the same node of Ray's, {found[0]}. "
@@ -81,7 +81,7 @@ def check_matches(names: Iterable[str], machines: Collection[RayNode]) -> None:
     if unknown:
         raise InputError(
             f"no node of Ray's has the label, host name or address of {listing(unknown)}. "
-            f"It has {_listed(alive)}. {mend} Or give a node that runs nothing 0 slots."
+            f"It has {_listed(alive)}. {fix} Or give a node that runs nothing 0 slots."
         )
 
 

@@ -1,7 +1,7 @@
 from anabranch.planning.kernel.bounds cimport Bounds
 
 
-cdef class Rule:
+cdef class Propagator:
     cdef Bounds bounds
     cdef int number, waiting
     cdef int* queue

@@ -3,7 +3,7 @@
 from anabranch.planning.kernel.bounds import Bounds
 
 
-class Rule:
+class Propagator:
     """Numbered constraints of one kind, with a queue of those that must be propagated."""
 
     def __init__(self, bounds: Bounds, constraints: int) -> None:
