@@ -78,7 +78,7 @@ def exhaust():
     return sound
 
 
-def take_out_guards():
+def run_mutants():
     results = [explore(mutant.mutated(), by_single_steps=True) for mutant in MUTANTS]
     for mutant, result in zip(MUTANTS, results, strict=True):
         print(f"\nWithout the rule that {mutant.rule}:\n{result}")
@@ -127,7 +127,7 @@ def sample(actions):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     suites = {
-        "guards": take_out_guards,
+        "mutants": run_mutants,
         "exhaustive": exhaust,
         "random": lambda: sample(options.actions),
     }

@@ -6,40 +6,6 @@ Names are imported on first use, so a replica that needs only `Flow` never loads
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-__all__ = [
-    "AnabranchError",
-    "Conversion",
-    "Explanation",
-    "Flow",
-    "InputError",
-    "Measurement",
-    "Network",
-    "NoPlacementError",
-    "Pipeline",
-    "Plan",
-    "RunError",
-    "RunStatus",
-    "Simulation",
-    "Stream",
-    "Window",
-    "check",
-    "collect",
-    "compare",
-    "connectors",
-    "convert",
-    "explain",
-    "export",
-    "load_network",
-    "load_pipeline",
-    "plan",
-    "probe",
-    "profile",
-    "run",
-    "simulate",
-    "testbed",
-    "to_html",
-]
-
 _HOMES = {
     "flow.builder": ("Flow", "Stream"),
     "flow.in_process": ("collect",),
@@ -64,28 +30,39 @@ _HOMES = {
 }
 
 if TYPE_CHECKING:
-    from anabranch import connectors
-    from anabranch.emulation.api import Measurement, testbed
-    from anabranch.flow.builder import Flow, Stream
-    from anabranch.flow.in_process import collect
-    from anabranch.flow.state.keyed import Window
-    from anabranch.formats.exporters.api import export
-    from anabranch.formats.importers.api import Conversion, convert
-    from anabranch.formats.network_file import load_network
-    from anabranch.formats.pipeline_file import load_pipeline
-    from anabranch.model.errors import AnabranchError, InputError, NoPlacementError, RunError
-    from anabranch.model.network import Network
-    from anabranch.model.pipeline import Pipeline
-    from anabranch.model.placement.explanation import Explanation
-    from anabranch.model.placement.plan import Plan
-    from anabranch.planning.api import check, compare, explain, plan
-    from anabranch.report.page.api import to_html
-    from anabranch.runtime.api import profile, run
-    from anabranch.runtime.clusters.ray.probe import probe
-    from anabranch.runtime.supervisor.status import RunStatus
-    from anabranch.simulation.api import simulate
-    from anabranch.simulation.result import Simulation
+    from anabranch import connectors as connectors
+    from anabranch.emulation.api import Measurement as Measurement
+    from anabranch.emulation.api import testbed as testbed
+    from anabranch.flow.builder import Flow as Flow
+    from anabranch.flow.builder import Stream as Stream
+    from anabranch.flow.in_process import collect as collect
+    from anabranch.flow.state.keyed import Window as Window
+    from anabranch.formats.exporters.api import export as export
+    from anabranch.formats.importers.api import Conversion as Conversion
+    from anabranch.formats.importers.api import convert as convert
+    from anabranch.formats.network_file import load_network as load_network
+    from anabranch.formats.pipeline_file import load_pipeline as load_pipeline
+    from anabranch.model.errors import AnabranchError as AnabranchError
+    from anabranch.model.errors import InputError as InputError
+    from anabranch.model.errors import NoPlacementError as NoPlacementError
+    from anabranch.model.errors import RunError as RunError
+    from anabranch.model.network import Network as Network
+    from anabranch.model.pipeline import Pipeline as Pipeline
+    from anabranch.model.placement.explanation import Explanation as Explanation
+    from anabranch.model.placement.plan import Plan as Plan
+    from anabranch.planning.api import check as check
+    from anabranch.planning.api import compare as compare
+    from anabranch.planning.api import explain as explain
+    from anabranch.planning.api import plan as plan
+    from anabranch.report.page.api import to_html as to_html
+    from anabranch.runtime.api import profile as profile
+    from anabranch.runtime.api import run as run
+    from anabranch.runtime.clusters.ray.probe import probe as probe
+    from anabranch.runtime.supervisor.status import RunStatus as RunStatus
+    from anabranch.simulation.api import simulate as simulate
+    from anabranch.simulation.result import Simulation as Simulation
 else:
+    __all__ = sorted(["connectors", *(name for names in _HOMES.values() for name in names)])
 
     def __getattr__(name: str) -> object:
         if name == "connectors":

@@ -1,7 +1,7 @@
 import pytest
 from support.commands import ROOT
 
-from anabranch.verification.diagram import phase_diagram
+from anabranch.protocol.membership import TRANSITIONS
 from anabranch.verification.explorer import Scenario, explore
 from anabranch.verification.harness import DIAMOND, Harness, chain
 from anabranch.verification.mutants import MUTANTS
@@ -32,7 +32,13 @@ def test_putting_off_unseen_steps_hides_no_state_of_any_replica(records, actions
 
 
 @pytest.mark.parametrize("mutant", MUTANTS, ids=lambda mutant: mutant.rule)
-def test_without_a_guard_some_interleaving_does(mutant):
+def test_the_explorer_catches_each_mutant(mutant):
+    assert explore(mutant.mutated()).violation
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("mutant", MUTANTS, ids=lambda mutant: mutant.rule)
+def test_single_steps_give_a_shortest_failing_schedule(mutant):
     result, shortest = (explore(mutant.mutated(), single) for single in (False, True))
     assert result.violation
     assert shortest.violation
@@ -42,6 +48,7 @@ def test_without_a_guard_some_interleaving_does(mutant):
 
 def test_the_manual_has_the_diagram_and_the_rules_of_the_code():
     page = (ROOT / "docs/protocol.md").read_text()
-    assert phase_diagram() in page
+    arrows = [f"    {old.name} --> {new.name}: {why}\n" for (old, why), new in TRANSITIONS.items()]
+    assert f"stateDiagram-v2\n    [*] --> WAITING\n{''.join(arrows)}```" in page
     for mutant in MUTANTS:
         assert mutant.rule.lower() in page.lower().replace("`", "")

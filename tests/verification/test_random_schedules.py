@@ -34,12 +34,15 @@ def actions_of(harness, seeds):
     ids=["chain", "diamond", "merge", "keyed", "mixed", "keyed merge"],
 )
 @pytest.mark.parametrize("scaling", [None, Scaling()], ids=["told", "lookahead"])
-def test_no_invariant_fails(graph, most, scaling):
-    actions = actions_of(
-        Harness(graph, 0, most, is_timed=bool(most), groups_at_once=16, scaling=scaling), range(45)
-    )
-    assert min(actions["duplications"], actions["deletions"]) > 60
-    assert actions["snapshots"] > 15
+@pytest.mark.parametrize(
+    ("seeds", "least_actions", "least_snapshots"),
+    [(6, 5, 0), pytest.param(45, 60, 15, marks=pytest.mark.sweep)],
+)
+def test_no_invariant_fails(graph, most, scaling, seeds, least_actions, least_snapshots):
+    harness = Harness(graph, 0, most, is_timed=bool(most), groups_at_once=16, scaling=scaling)
+    actions = actions_of(harness, range(seeds))
+    assert min(actions["duplications"], actions["deletions"]) > least_actions
+    assert actions["snapshots"] > least_snapshots
 
 
 def test_a_replacement_that_gets_no_marker_holds_no_hand_over_up():
@@ -52,7 +55,7 @@ def test_a_seed_replays_its_schedule():
 
 
 @pytest.mark.parametrize("mutant", MUTANTS, ids=lambda mutant: mutant.rule)
-def test_random_schedules_notice_a_missing_guard(mutant):
+def test_random_schedules_catch_each_mutant(mutant):
     with pytest.raises((ViolationError, ProtocolError)):
         actions_of(
             replace(

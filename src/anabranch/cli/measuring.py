@@ -5,29 +5,18 @@ from typing import Annotated
 
 import typer
 
-from anabranch.cli.options import (
-    STRATEGIES,
-    AsJson,
-    FlowArgs,
-    NetworkFile,
-    Output,
-    ReportFile,
-    option,
-    print_json,
-    quantity,
-    reporting,
-    save_and_print,
-)
+from anabranch.cli import options
+from anabranch.cli.options import option, print_json, quantity, reporting, save_and_print
 from anabranch.model.errors import InputError
 from anabranch.model.units import parse_duration, parse_rate, parse_size
 
 
 def probe(
     ray: Annotated[str, option("ADDRESS", "The Ray cluster, or 'auto'.")],
-    output: Output = None,
+    output: options.Output = None,
     time_limit: Annotated[str, option("TIME", "Per measurement.")] = "2s",
     max_bytes: Annotated[str, option("SIZE", "Per measurement.")] = "50 MB",
-    as_json: AsJson = False,
+    as_json: options.AsJson = False,
 ) -> None:
     """Measure the links of a Ray cluster, and write its network file.
 
@@ -50,9 +39,9 @@ def testbed(
     pipeline: Annotated[
         Path, typer.Argument(metavar="PIPELINE", help="A pipeline file, or a flow's .py file.")
     ],
-    network: NetworkFile,
-    args: FlowArgs = None,
-    strategy: Annotated[str, option("NAME", STRATEGIES)] = "optimal",
+    network: options.NetworkFile,
+    args: options.FlowArgs = None,
+    strategy: Annotated[str, option("NAME", options.STRATEGIES)] = "optimal",
     plan: Annotated[Path | None, option("FILE", "Measure this placement instead.")] = None,
     scale: Annotated[
         float | None, option("FACTOR", "On all bandwidths; by default, to fit.")
@@ -65,8 +54,8 @@ def testbed(
     ] = False,
     rate: Annotated[list[str] | None, option("RATE", "Try it too; repeatable.", "--rate")] = None,
     trial_time: Annotated[str, option("TIME", "For each rate.")] = "5s",
-    report: ReportFile = None,
-    as_json: AsJson = False,
+    report: options.ReportFile = None,
+    as_json: options.AsJson = False,
 ) -> None:
     """Measure a plan's MST on real links, shaped like the network's, on this machine.
 

@@ -5,20 +5,8 @@ from typing import Annotated
 
 import typer
 
-from anabranch.cli.options import (
-    STRATEGIES,
-    AsJson,
-    NetworkFile,
-    PipelineFile,
-    PlanFile,
-    ReportFile,
-    json_text,
-    lazy_spinner,
-    option,
-    print_json,
-    quantity,
-    reporting,
-)
+from anabranch.cli import options
+from anabranch.cli.options import json_text, lazy_spinner, option, print_json, quantity, reporting
 from anabranch.model.units import parse_duration, parse_rate
 
 _INTERRUPTED = 130
@@ -26,9 +14,9 @@ _SECONDS_FOR_A_REPORT = 5.0
 
 
 def plan(
-    pipeline: PipelineFile,
-    network: NetworkFile,
-    strategy: Annotated[str, option("NAME", STRATEGIES)] = "optimal",
+    pipeline: options.PipelineFile,
+    network: options.NetworkFile,
+    strategy: Annotated[str, option("NAME", options.STRATEGIES)] = "optimal",
     time_limit: Annotated[
         str, option("TIME", "Then return the best placement found so far.")
     ] = "10s",
@@ -50,8 +38,8 @@ def plan(
     output: Annotated[
         Path | None, option("FILE", "Save the plan as JSON.", "--output", "-o")
     ] = None,
-    report: ReportFile = None,
-    as_json: AsJson = False,
+    report: options.ReportFile = None,
+    as_json: options.AsJson = False,
 ) -> None:
     """Place a pipeline's operators so that it sustains the most input.
 
@@ -113,12 +101,12 @@ def plan(
 
 
 def compare(
-    pipeline: PipelineFile,
-    network: NetworkFile,
+    pipeline: options.PipelineFile,
+    network: options.NetworkFile,
     strategy: Annotated[list[str] | None, option("NAME", "Only these; repeat the option.")] = None,
     time_limit: Annotated[str, option("TIME", "For each strategy.")] = "10s",
-    report: ReportFile = None,
-    as_json: AsJson = False,
+    report: options.ReportFile = None,
+    as_json: options.AsJson = False,
 ) -> None:
     """Show every placement strategy side by side.
 
@@ -145,15 +133,15 @@ def compare(
 
 
 def check(
-    pipeline: PipelineFile,
-    network: NetworkFile,
-    placement: PlanFile,
+    pipeline: options.PipelineFile,
+    network: options.NetworkFile,
+    placement: options.PlanFile,
     rate: Annotated[str | None, option("RATE", "Show the loads at this input.", "--rate")] = None,
     time_limit: Annotated[
         str, option("TIME", "For finding how much better a placement can be.")
     ] = "1s",
-    report: ReportFile = None,
-    as_json: AsJson = False,
+    report: options.ReportFile = None,
+    as_json: options.AsJson = False,
 ) -> None:
     """Score a placement that you have, resource by resource.
 

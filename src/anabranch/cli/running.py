@@ -6,22 +6,8 @@ from typing import Annotated
 
 import typer
 
-from anabranch.cli.options import (
-    AsJson,
-    FlowArgs,
-    GrowAt,
-    Output,
-    Period,
-    ReportFile,
-    ShrinkAt,
-    Slots,
-    TargetLoad,
-    option,
-    print_json,
-    quantity,
-    reporting,
-    save_and_print,
-)
+from anabranch.cli import options
+from anabranch.cli.options import option, print_json, quantity, reporting, save_and_print
 from anabranch.model.units import parse_duration
 from anabranch.protocol.autoscale.policy import Scaling
 
@@ -30,7 +16,7 @@ FlowFile = Annotated[Path, typer.Argument(metavar="FLOW.py", help="A Python file
 
 def run(
     flow: FlowFile,
-    args: FlowArgs = None,
+    args: options.FlowArgs = None,
     state: Annotated[Path | None, option("DIR", "Keep snapshots here; recover and resume.")] = None,
     snapshot_every: Annotated[str, option("TIME", "With --state.")] = "1s",
     drop_state: Annotated[
@@ -47,16 +33,16 @@ def run(
     no_sample: Annotated[
         bool, typer.Option("--no-sample", help="Plan without first running the steps on a sample.")
     ] = False,
-    slots: Slots = None,
+    slots: options.Slots = None,
     policy: Annotated[str, option("NAME", "lookahead or probabilistic.")] = Scaling.policy,
-    period: Period = "1s",
-    target_load: TargetLoad = Scaling.target_load,
-    grow_at: GrowAt = Scaling.grow_at,
-    shrink_at: ShrinkAt = Scaling.shrink_at,
+    period: options.Period = "1s",
+    target_load: options.TargetLoad = Scaling.target_load,
+    grow_at: options.GrowAt = Scaling.grow_at,
+    shrink_at: options.ShrinkAt = Scaling.shrink_at,
     metrics: Annotated[str | None, option("[HOST:]PORT", "Serve Prometheus; on loopback.")] = None,
     log: Annotated[Path | None, option("FILE", "Add events to it, as JSON Lines.")] = None,
-    report: ReportFile = None,
-    as_json: AsJson = False,
+    report: options.ReportFile = None,
+    as_json: options.AsJson = False,
 ) -> None:
     """Run a flow as processes that duplicate and delete themselves.
 
@@ -117,11 +103,11 @@ def run(
 
 def profile(
     flow: FlowFile,
-    args: FlowArgs = None,
-    output: Output = None,
+    args: options.FlowArgs = None,
+    output: options.Output = None,
     records: Annotated[int, option("N", "From each source.", min=1)] = 10_000,
     time_limit: Annotated[str, option("TIME", "For reading them.")] = "10s",
-    as_json: AsJson = False,
+    as_json: options.AsJson = False,
 ) -> None:
     """Measure a flow on a sample, and write its pipeline file. No sink or offset is touched.
 

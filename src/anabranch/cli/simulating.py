@@ -5,27 +5,15 @@ from typing import Annotated
 
 import typer
 
-from anabranch.cli.options import (
-    AsJson,
-    GrowAt,
-    Period,
-    PipelineFile,
-    ReportFile,
-    ShrinkAt,
-    Slots,
-    TargetLoad,
-    option,
-    print_json,
-    quantity,
-    reporting,
-)
+from anabranch.cli import options
+from anabranch.cli.options import option, print_json, quantity, reporting
 from anabranch.model.errors import RunError
 from anabranch.model.units import parse_duration
 from anabranch.protocol.autoscale.policy import Scaling
 
 
 def simulate(
-    pipeline: PipelineFile,
+    pipeline: options.PipelineFile,
     load: Annotated[Path, option("TRACE", "Rows of time,rate in records/s, or an event log.")],
     network: Annotated[
         Path | None, typer.Argument(metavar="[NETWORK]", help="Adds slots, speeds and links.")
@@ -34,20 +22,20 @@ def simulate(
     duration: Annotated[str | None, option("TIME", "Compress the trace to last this long.")] = None,
     events: Annotated[bool, typer.Option("--events", help="Each row is one record.")] = False,
     plan: Annotated[Path | None, option("FILE", "Start from this placement.")] = None,
-    slots: Slots = None,
+    slots: options.Slots = None,
     policy: Annotated[
         str, option("NAME", "lookahead, probabilistic, ds2, hpa or flink.")
     ] = Scaling.policy,
-    period: Period = "1s",
-    target_load: TargetLoad = Scaling.target_load,
-    grow_at: GrowAt = Scaling.grow_at,
-    shrink_at: ShrinkAt = Scaling.shrink_at,
+    period: options.Period = "1s",
+    target_load: options.TargetLoad = Scaling.target_load,
+    grow_at: options.GrowAt = Scaling.grow_at,
+    shrink_at: options.ShrinkAt = Scaling.shrink_at,
     restart: Annotated[
         str, option("TIME", "What each action of ds2, hpa or flink pauses for.")
     ] = "0s",
     seed: Annotated[int, option("N", "The same seed gives the same run.")] = 0,
-    report: ReportFile = None,
-    as_json: AsJson = False,
+    report: options.ReportFile = None,
+    as_json: options.AsJson = False,
 ) -> None:
     """Play a load trace through a pipeline in virtual time, and see how it scales.
 

@@ -6,17 +6,13 @@ from collections.abc import Mapping
 from anabranch.model.errors import NoPlacementError, counted, listing
 from anabranch.model.network import Network
 from anabranch.model.pipeline import Operator, Pipeline
-from anabranch.model.placement.rules import (
-    RESOURCE_TOLERANCE,
-    Allowance,
-    amount_on,
-    needs_of,
-    overfull,
-)
+from anabranch.model.placement import rules
 from anabranch.model.units import Amount
 
 
-def check_room(pipeline: Pipeline, network: Network, allowed: Mapping[str, Allowance]) -> None:
+def check_room(
+    pipeline: Pipeline, network: Network, allowed: Mapping[str, rules.Allowance]
+) -> None:
     """Raise `NoPlacementError` if counting alone shows that the replicas cannot all be placed."""
     needed, slots = sum(a.least for a in allowed.values()), sum(n.slots for n in network.nodes)
     if needed > slots:
@@ -38,34 +34,34 @@ def check_room(pipeline: Pipeline, network: Network, allowed: Mapping[str, Allow
 
 
 def _check_exact_counts(
-    pipeline: Pipeline, network: Network, allowed: Mapping[str, Allowance]
+    pipeline: Pipeline, network: Network, allowed: Mapping[str, rules.Allowance]
 ) -> None:
     pinned: dict[str, list[Operator]] = defaultdict(list)
     for name, allowance in allowed.items():
         for node, count in allowance.exact.items():
             pinned[node] += [pipeline.operators[name]] * count
     for node, replicas in pinned.items():
-        if reason := overfull(network.nodes[network.index[node]], replicas):
+        if reason := rules.overfull(network.nodes[network.index[node]], replicas):
             names = listing(dict.fromkeys(repr(operator.name) for operator in replicas))
             raise NoPlacementError(f"the pins of {names} clash: {reason}. Loosen a pin.")
 
 
 def _check_resources(
-    pipeline: Pipeline, network: Network, allowed: Mapping[str, Allowance]
+    pipeline: Pipeline, network: Network, allowed: Mapping[str, rules.Allowance]
 ) -> None:
     replicas = [(pipeline.operators[name], allowance.least) for name, allowance in allowed.items()]
-    for resource, needed in needs_of(replicas).items():
+    for resource, needed in rules.needs_of(replicas).items():
         there = Amount(
-            sum(amount_on(n, resource) for n in network.nodes if n.slots), needed.is_size
+            sum(rules.amount_on(n, resource) for n in network.nodes if n.slots), needed.is_size
         )
-        if needed.value > there.value * RESOURCE_TOLERANCE:
+        if needed.value > there.value * rules.RESOURCE_TOLERANCE:
             raise NoPlacementError(
                 f"the replicas take {needed} of {resource!r} together, and the network has "
                 f"{there}. A node has only what its 'resources' list."
             )
 
 
-def _check_own_room(operator: Operator, allowance: Allowance) -> None:
+def _check_own_room(operator: Operator, allowance: rules.Allowance) -> None:
     room = sum(allowance.room.values())
     if room < allowance.least:
         causes = {
@@ -81,7 +77,7 @@ def _check_own_room(operator: Operator, allowance: Allowance) -> None:
         )
 
 
-def _check_shared_room(network: Network, allowed: Mapping[str, Allowance]) -> None:
+def _check_shared_room(network: Network, allowed: Mapping[str, rules.Allowance]) -> None:
     """Match replicas to slots by augmenting paths. If none is left, the operators on it clash."""
     free = {node.name: node.slots for node in network.nodes}
     placed: dict[str, dict[str, int]] = {node: defaultdict(int) for node in free}
@@ -113,7 +109,7 @@ def _check_shared_room(network: Network, allowed: Mapping[str, Allowance]) -> No
 
 
 def _clash(
-    network: Network, allowed: Mapping[str, Allowance], operators: list[str], full: list[str]
+    network: Network, allowed: Mapping[str, rules.Allowance], operators: list[str], full: list[str]
 ) -> NoPlacementError:
     needed = sum(allowed[name].least for name in operators)
     slots = sum(network.nodes[network.index[node]].slots for node in full)

@@ -11,7 +11,7 @@ from anabranch.protocol.replica import Replica
 from anabranch.verification.harness import Harness
 from anabranch.verification.steps import ViolationError
 from anabranch.verification.transitions import (
-    UNBORN,
+    NOT_MADE,
     Choice,
     FailedTransitionError,
     Transition,
@@ -19,7 +19,7 @@ from anabranch.verification.transitions import (
 )
 
 _State = tuple[int, ...]
-"""Each replica's situation by id, and then a bit for each action that is not yet taken."""
+"""The number of each replica's `LocalState` by id, and then a bit for each untaken action."""
 
 
 @dataclass(frozen=True)
@@ -29,18 +29,18 @@ class Scenario:
     """`+a` duplicates, `-a` deletes and `>a` moves some replica of `a`, and `#in` begins a
     snapshot at the source `in`: each at any moment, or never."""
     spares: tuple[str, ...] | None = None
-    """The operators of the first replicas that are no keepers; by default, as deletions need."""
+    """An operator for each initial replica that may leave. By default, what the deletions need."""
 
-    def first_replicas(self) -> list[Peer]:
+    def initial_replicas(self) -> list[Peer]:
         needed = [
             name
             for name in self.harness.graph
             for _ in range(self.actions.count(f"-{name}") - self.actions.count(f"+{name}"))
         ]
-        keepers = len(self.harness.graph)
+        permanent = len(self.harness.graph)
         names = [*self.harness.graph, *(needed if self.spares is None else self.spares)]
         return [
-            Peer(id, name, is_permanent=id < keepers, is_reporter=id < keepers)
+            Peer(id, name, is_permanent=id < permanent, is_reporter=id < permanent)
             for id, name in enumerate(names)
         ]
 
@@ -67,18 +67,16 @@ def explore(scenario: Scenario, by_single_steps: bool = False) -> Exploration:
 class _Explorer:
     def __init__(self, scenario: Scenario, by_single_steps: bool) -> None:
         self._harness, self._actions = scenario.harness, scenario.actions
-        self._first = scenario.first_replicas()
+        self._first = scenario.initial_replicas()
         copies = [Peer(len(self._first) + i, name[1:]) for i, name in enumerate(self._actions)]
         self._peers = self._first + copies
         self._sources = [
             peer.id for peer in self._first if not self._harness.upstream(peer.operator)
         ]
-        self._situations = TransitionSystem(
-            self._harness, self._peers, self._actions, by_single_steps
-        )
+        self._system = TransitionSystem(self._harness, self._peers, self._actions, by_single_steps)
         self._open_actions = cache(self._new_open_actions)
         self._checked_sizes: set[tuple[object, ...]] = set()
-        self._phase = cache(lambda n: None if n == UNBORN else self._situations.replica(n).phase)
+        self._phase = cache(lambda n: None if n == NOT_MADE else self._system.replica(n).phase)
 
     def run(self) -> Exploration:
         start = self._start()
@@ -94,53 +92,54 @@ class _Explorer:
                         queue.append(following)
             except (ViolationError, FailedTransitionError) as error:
                 steps = self._way_to(state, parents) + getattr(error, "steps", ())
-                schedule = tuple(map(self._situations.describe, steps))
+                schedule = tuple(map(self._system.describe, steps))
                 return Exploration(len(parents), str(error), schedule)
-        held = {situation for state in parents for situation in state[:-1]} - {UNBORN}
-        situations = self._situations
-        replicas = {situations.all[n].replica for one in held for n in situations.unseen(one)}
+        held = {local for state in parents for local in state[:-1]} - {NOT_MADE}
+        system = self._system
+        replicas = {system.all[n].replica for one in held for n in system.silent(one)}
         return Exploration(len(parents), replica_states=len(replicas))
 
     def _start(self) -> _State:
-        """Every first replica started and holding its credit, with no record read yet."""
-        situations = self._situations
-        born = [
-            situations.newborn(p, self._harness.first_start(p, self._first)) for p in self._first
+        """The state with every initial replica started and given credit, and no record read."""
+        system = self._system
+        made = [
+            system.new_local_state(p, self._harness.initial_start(p, self._first))
+            for p in self._first
         ]
-        state = (*born, *[UNBORN] * len(self._actions), 2 ** len(self._actions) - 1)
-        while waiting := [id for id in range(len(born)) if situations.deliveries(state[id])]:
-            state = self._after(state, waiting[0], situations.deliveries(state[waiting[0]])[0])
+        state = (*made, *[NOT_MADE] * len(self._actions), 2 ** len(self._actions) - 1)
+        while waiting := [id for id in range(len(made)) if system.deliveries(state[id])]:
+            state = self._after(state, waiting[0], system.deliveries(state[waiting[0]])[0])
         return state
 
     def _following(self, state: _State) -> Iterator[tuple[Transition, _State]]:
-        moves, open_actions = self._situations.moves, self._open_actions(state[-1])
-        for id, situation in enumerate(state[:-1]):
-            if situation != UNBORN:
-                for move in moves(situation):
-                    if not move.action or move.action & open_actions:
-                        yield move, self._after(state, id, move)
+        transitions, open_actions = self._system.transitions, self._open_actions(state[-1])
+        for id, local in enumerate(state[:-1]):
+            if local != NOT_MADE:
+                for one in transitions(local):
+                    if not one.action or one.action & open_actions:
+                        yield one, self._after(state, id, one)
 
-    def _after(self, state: _State, id: int, move: Transition) -> _State:
-        following, after_post = list(state), self._situations.after_post
-        following[id] = move.situation
-        following[-1] ^= move.action
-        for post in move.posts:
-            following[post[0]] = after_post(following[post[0]], post)
+    def _after(self, state: _State, id: int, one: Transition) -> _State:
+        following, after_delivery = list(state), self._system.after_delivery
+        following[id] = one.local
+        following[-1] ^= one.action
+        for delivery in one.sent:
+            following[delivery[0]] = after_delivery(following[delivery[0]], delivery)
         return tuple(following)
 
     def _new_open_actions(self, untaken: int) -> int:
-        """Of equal actions, only the first that is left."""
+        """Of equal actions only the first untaken one is offered, as any order is alike."""
         left = {name: 1 << i for i, name in [*enumerate(self._actions)][::-1] if untaken >> i & 1}
         return sum(left.values())
 
     def _check(self, state: _State) -> None:
-        situations = self._situations
+        system = self._system
         if (phases := tuple(map(self._phase, state[:-1]))) not in self._checked_sizes:
             self._checked_sizes.add(phases)
             self._harness.check_sizes(self._by_peer(state[:-1]), self._input_is_open(state))
         choices = []
-        for situation in state[:-1]:
-            choices.append([UNBORN] if situation == UNBORN else situations.settled(situation))
+        for local in state[:-1]:
+            choices.append([NOT_MADE] if local == NOT_MADE else system.settled(local))
             if not choices[-1]:
                 return
         for settled in itertools.product(*choices):
@@ -148,23 +147,23 @@ class _Explorer:
                 self._check_settled(settled)
             except ViolationError as error:
                 ways = zip(state, settled, strict=False)
-                steps = [situations.unseen(old)[new] for old, new in ways if old != UNBORN]
+                steps = [system.silent(old)[new] for old, new in ways if old != NOT_MADE]
                 raise FailedTransitionError(error, sum(steps, ())) from None
 
     def _check_settled(self, settled: _State) -> None:
-        born = [self._situations.all[situation] for situation in settled if situation != UNBORN]
-        if not any(situation.lanes for situation in born):
-            memories = {self._peers[situation.id]: situation.memory for situation in born}
+        made = [self._system.all[local] for local in settled if local != NOT_MADE]
+        if not any(local.queues for local in made):
+            memories = {self._peers[local.id]: local.memory for local in made}
             self._harness.check_ended(self._by_peer(settled), memories)
         elif self._input_is_open(settled):
             self._harness.check_at_rest(self._by_peer(settled))
 
     def _input_is_open(self, state: _State) -> bool:
-        return not any(self._situations.all[state[id]].memory.has_ended for id in self._sources)
+        return not any(self._system.all[state[id]].memory.has_ended for id in self._sources)
 
-    def _by_peer(self, situations: _State) -> dict[Peer, Replica]:
-        born = [self._situations.replica(one) for one in situations if one != UNBORN]
-        return {replica.membership.me: replica for replica in born}
+    def _by_peer(self, state: _State) -> dict[Peer, Replica]:
+        made = [self._system.replica(one) for one in state if one != NOT_MADE]
+        return {replica.membership.me: replica for replica in made}
 
     def _way_to(self, state: _State, parents: dict[_State, _State | None]) -> tuple[Choice, ...]:
         steps: tuple[Choice, ...] = ()

@@ -1,4 +1,4 @@
-"""A small pipeline of real replicas whose steps only stamp records, and what must hold of it."""
+"""A small pipeline of real replicas with trivial steps, and the invariants that it must keep."""
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
@@ -15,16 +15,7 @@ from anabranch.protocol.membership import Phase
 from anabranch.protocol.messages import Batch, Peer, Start
 from anabranch.protocol.operator_spec import OperatorSpec, operator_specs
 from anabranch.protocol.replica import Replica
-from anabranch.verification.steps import (
-    FINAL,
-    Record,
-    SavedPart,
-    StepState,
-    ViolationError,
-    do_chore,
-    group_of,
-    take,
-)
+from anabranch.verification import steps
 
 ReaderGraph = Mapping[str, tuple[str, ...]]
 """Each operator's readers. One whose name is in capitals reads by key, and keeps state."""
@@ -60,7 +51,7 @@ KEYED_MERGE: ReaderGraph = {
 class Harness:
     graph: ReaderGraph
     records: int
-    """From each source."""
+    """How many each source reads."""
     most: int | None = None
     """The most replicas of an operator."""
     is_timed: bool = False
@@ -81,30 +72,32 @@ class Harness:
     def new_replica(self, peer: Peer) -> Replica:
         return Replica(peer, self._specs[peer.operator], mutant=self.mutant)
 
-    def first_start(self, peer: Peer, first: Collection[Peer]) -> Start:
+    def initial_start(self, peer: Peer, first: Collection[Peer]) -> Start:
         siblings = [other for other in first if other.operator == peer.operator]
         permits = None if self.most is None else (self.most - len(siblings)) * peer.is_permanent
         groups = initial_groups(siblings.index(peer), len(siblings)) * peer.operator.isupper()
         return Start(tuple(self._neighbours(peer, first)), permits, groups)
 
-    def perform(self, operator: str, work: Work, memory: StepState) -> tuple[Done, StepState]:
-        records: list[Record]
+    def perform(
+        self, operator: str, work: Work, memory: steps.StepState
+    ) -> tuple[Done, steps.StepState]:
+        records: list[steps.Record]
         if isinstance(work, Read):
             records = [(n,) for n in range(len(memory.records), self.records)[: work.limit]]
         elif isinstance(work, Process):
-            records = take(work, memory)
+            records = steps.take(work, memory)
         else:
-            return do_chore(work, memory)
-        stamped = tuple((*record, operator) for record in records)
+            return steps.do_state_work(work, memory)
+        tagged = tuple((*record, operator) for record in records)
         if not self.scales(operator) or operator.isupper():
-            kept = memory.records + stamped
+            kept = memory.records + tagged
             is_sink = not self.graph[operator]
             memory = memory._replace(
                 records=kept if is_sink and self._keeps_order else tuple(sorted(kept))
             )
-        keyed = KeyedBatch(stamped, stamped, bytes(map(group_of, stamped)))
+        keyed = KeyedBatch(tagged, tagged, bytes(map(steps.group_of, tagged)))
         outputs: list[Batch] = [
-            keyed if name.isupper() else stamped for name in self.graph[operator]
+            keyed if name.isupper() else tagged for name in self.graph[operator]
         ]
         if isinstance(work, Process):
             return Done(0, 0, len(records), outputs), memory
@@ -113,11 +106,11 @@ class Harness:
         return done, memory._replace(has_ended=not records)
 
     def check_sizes(self, replicas: Mapping[Peer, Replica], input_is_open: bool) -> None:
-        """At any time. While input may still come, every operator has a replica that takes it."""
+        """Holds at any time: no operator is too large, or without a replica while input comes."""
         if input_is_open:
             present = {p.operator for p, one in replicas.items() if standing(one.phase) == "stays"}
             if missing := sorted(self.graph.keys() - present):
-                raise ViolationError(f"{missing[0]} has no replica left")
+                raise steps.ViolationError(f"{missing[0]} has no replica left")
         if self.most is not None:
             sizes = Counter(
                 peer.operator
@@ -125,56 +118,56 @@ class Harness:
                 if standing(one.phase) != "is done" and not one.membership.is_moving
             )
             if max(sizes.values(), default=0) > self.most:
-                raise ViolationError(f"an operator has more than {self.most} replicas")
+                raise steps.ViolationError(f"an operator has more than {self.most} replicas")
 
     def check_at_rest(self, replicas: Mapping[Peer, Replica]) -> None:
-        """When nothing is in flight and the sources are still open."""
+        """Holds when nothing is in flight and the sources are still open."""
         living = {peer: one for peer, one in replicas.items() if one.phase is not Phase.GONE}
         stock: Counter[str] = Counter()
         for peer, replica in living.items():
             membership, outbox = replica.membership, replica.outbox
             has_records = outbox.waiting or outbox.held or replica.inbox.backlog
             if not replica.is_free or has_records or outbox.is_rebalancing:
-                raise ViolationError(f"deadlock: {replica.describe()}")
+                raise steps.ViolationError(f"deadlock: {replica.describe()}")
             view = {*membership.predecessors.values(), *membership.successors.values()}
             if wrong := view.symmetric_difference(self._neighbours(peer, living)):
                 about = ", ".join(sorted(map(str, wrong)))
-                raise ViolationError(f"at rest, the view of {peer} is wrong about {about}")
+                raise steps.ViolationError(f"at rest, the view of {peer} is wrong about {about}")
             stock[peer.operator] += 1 + (membership.permits or 0)
         permanent = Counter(peer.operator for peer in living if peer.is_permanent)
         if permanent != Counter(self.graph.keys()):
-            raise ViolationError(f"at rest, the permanent replicas are {dict(permanent)}")
+            raise steps.ViolationError(f"at rest, the permanent replicas are {dict(permanent)}")
         if self.most is not None and set(stock.values()) != {self.most}:
-            raise ViolationError(f"at rest, replicas and permits sum to {dict(stock)}")
+            raise steps.ViolationError(f"at rest, replicas and permits sum to {dict(stock)}")
         if len({replica.outbox.announced.epoch for replica in living.values()}) > 1:
-            raise ViolationError("at rest, a snapshot has not reached every replica")
+            raise steps.ViolationError("at rest, a snapshot has not reached every replica")
 
     def check_ended(
-        self, replicas: Mapping[Peer, Replica], memories: Mapping[Peer, StepState]
+        self, replicas: Mapping[Peer, Replica], memories: Mapping[Peer, steps.StepState]
     ) -> None:
-        """When nothing more can happen."""
+        """Holds when nothing more can happen."""
         for replica in replicas.values():
             if replica.phase is not Phase.GONE:
-                raise ViolationError(f"deadlock: {replica.describe()}")
+                raise steps.ViolationError(f"deadlock: {replica.describe()}")
         for epoch in sorted({part.epoch for one in memories.values() for part in one.parts})[::-1]:
             self._check_snapshot(epoch, memories)
         for peer, memory in memories.items() if self._keeps_order else ():
-            by_group = sorted(memory.records, key=group_of)
+            by_group = sorted(memory.records, key=steps.group_of)
             if not self.graph[peer.operator] and by_group != sorted(
-                by_group, key=lambda r: (group_of(r), r)
+                by_group, key=lambda r: (steps.group_of(r), r)
             ):
-                raise ViolationError("the records of a key arrived out of order")
+                raise steps.ViolationError("the records of a key arrived out of order")
 
-    def _check_snapshot(self, epoch: int, memories: Mapping[Peer, StepState]) -> None:
+    def _check_snapshot(self, epoch: int, memories: Mapping[Peer, steps.StepState]) -> None:
         """States and sinks hold just what the sources had read. The end is the last snapshot."""
-        parts: dict[str, list[SavedPart]] = {name: [] for name in self.graph}
+        parts: dict[str, list[steps.SavedPart]] = {name: [] for name in self.graph}
         for peer, memory in memories.items():
             own = [part for part in memory.parts if part.epoch == epoch]
-            has_passed = any(epoch <= part.epoch < FINAL for part in memory.parts)
-            ended = [part for part in memory.parts if part.epoch == FINAL and not has_passed]
+            has_passed = any(epoch <= part.epoch < steps.FINAL for part in memory.parts)
+            ended = [part for part in memory.parts if part.epoch == steps.FINAL and not has_passed]
             parts[peer.operator] += own or ended
-        where = "at the end" if epoch == FINAL else f"in snapshot {epoch}"
-        due: dict[str, list[Record]] = {}
+        where = "at the end" if epoch == steps.FINAL else f"in snapshot {epoch}"
+        due: dict[str, list[steps.Record]] = {}
         for name in self.graph:
             saved = Counter(record for part in parts[name] for record in part.records)
             due[name] = [
@@ -185,14 +178,14 @@ class Harness:
             elif (name.isupper() or not self.graph[name]) and saved != Counter(due[name]):
                 lost, repeated = Counter(due[name]) - saved, saved - Counter(due[name])
                 counts = f"{lost.total()} records lost and {repeated.total()} repeated"
-                raise ViolationError(f"{where}, {name} has {counts}")
+                raise steps.ViolationError(f"{where}, {name} has {counts}")
             covered = sorted(b"".join(part.groups for part in parts[name]))
             if name.isupper() and covered != list(range(KEY_GROUPS)):
-                raise ViolationError(f"{where}, {name} does not have each key group once")
+                raise steps.ViolationError(f"{where}, {name} does not have each key group once")
             if name.isupper() and any(
-                group_of(r) not in p.groups for p in parts[name] for r in p.records
+                steps.group_of(r) not in p.groups for p in parts[name] for r in p.records
             ):
-                raise ViolationError(f"{where}, {name} has a key's state away from its owner")
+                raise steps.ViolationError(f"{where}, {name} has a key's state away from its owner")
 
     @cached_property
     def _specs(self) -> dict[str, OperatorSpec]:
@@ -224,7 +217,7 @@ def _grouping(reader: str) -> Grouping:
 
 
 def standing(phase: Phase) -> str:
-    """All that `check_sizes` asks of a phase."""
+    """The only difference between phases that `check_sizes` can see."""
     if phase in (Phase.DEPARTING, Phase.GONE):
         return "is done"
     return "leaves" if phase in (Phase.CLOSING, Phase.DRAINING) else "stays"
@@ -233,4 +226,4 @@ def standing(phase: Phase) -> str:
 def check_reachable(sender: Peer, message: object, receiver: Peer, replica: Replica) -> None:
     if replica.phase is Phase.GONE:
         what = type(message).__name__
-        raise ViolationError(f"{sender} sent {what} to {receiver}, which is gone")
+        raise steps.ViolationError(f"{sender} sent {what} to {receiver}, which is gone")

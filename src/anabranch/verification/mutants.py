@@ -1,6 +1,6 @@
-"""The protocol with one guard taken out at a time, to show that the checks can fail."""
+"""The protocol with one rule broken at a time, to show that the checks can fail."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
 from anabranch.protocol.channels.markers import MarkerTracker
@@ -13,6 +13,38 @@ from anabranch.verification.explorer import Scenario
 from anabranch.verification.harness import Harness, chain
 
 
+@dataclass(frozen=True)
+class Mutant:
+    rule: str
+    part: type
+    """A subclass that breaks the rule, and takes the place of its base in each replica."""
+    scenario: Scenario
+    """It passes with the rule, and fails without."""
+
+    def mutated(self) -> Scenario:
+        return replace(self.scenario, harness=replace(self.scenario.harness, mutant=self.part))
+
+
+MUTANTS: list[Mutant] = []
+
+
+def _breaks(rule: str, scenario: Scenario) -> Callable[[type], type]:
+    def register(part: type) -> type:
+        MUTANTS.append(Mutant(rule, part, scenario))
+        return part
+
+    return register
+
+
+def _on_two(*actions: str, records: int = 0, most: int | None = None) -> Scenario:
+    return Scenario(Harness(chain("a", "b"), records, most), actions)
+
+
+def _on_one(name: str, *actions: str, records: int = 1, is_timed: bool = False) -> Scenario:
+    return Scenario(Harness(chain(name), records, is_timed=is_timed), actions)
+
+
+@_breaks("successors are told only after the last record", _on_two("-a", "-b", records=2))
 class _TellsBothSidesAtOnce(Membership):
     """The slides' deletion, taken literally."""
 
@@ -32,12 +64,14 @@ class _TellsBothSidesAtOnce(Membership):
         return super().depart()
 
 
-class _HasNoKeeper(Membership):
+@_breaks("a permanent replica stays", replace(_on_two("-a", "-a"), spares=("a",)))
+class _HasNoPermanentReplica(Membership):
     @property
     def must_stay(self) -> bool:
         return False
 
 
+@_breaks("copies start only once all have acknowledged", _on_two("+a", "-b"))
 class _StartsCopiesUnacknowledged(Membership):
     def spawned(self, copies: tuple[Peer, ...]) -> list[Send]:
         return [*super().spawned(copies), *self._start_copies()]
@@ -47,6 +81,7 @@ class _StartsCopiesUnacknowledged(Membership):
         return super().receive(sender, message)
 
 
+@_breaks("Start lists the copies made meanwhile", _on_two("+a", "+b"))
 class _OmitsCopiesMadeMeanwhile(Membership):
     def receive(self, sender: Peer, message: MembershipMessage) -> list[Send]:
         before = dict(self._knowing_the_copies)
@@ -56,23 +91,27 @@ class _OmitsCopiesMadeMeanwhile(Membership):
         return sends
 
 
-class _StartsCopiesWithItsOwnViews(Membership):
+@_breaks("Start lists a leaver that knows the copy", _on_two("+b"))
+class _StartsCopiesWithItsOwnNeighbours(Membership):
     def _start_copies(self) -> list[Send]:
         self._knowing_the_copies = self.predecessors | self.successors
         return super()._start_copies()
 
 
+@_breaks("Start omits a leaver that declined", _on_two("+a", "-b"))
 class _IgnoresDeclining(Membership):
     def receive(self, sender: Peer, message: MembershipMessage) -> list[Send]:
         return super().receive(sender, Ack() if isinstance(message, Ack) else message)
 
 
+@_breaks("a copy applies departures from before its Start", _on_two("+a", "-b"))
 class _ForgetsEarlyDepartures(Membership):
     def _start(self, neighbours: Iterable[Peer], permits: int | None) -> list[Send]:
         self._left_before_start.clear()
         return super()._start(neighbours, permits)
 
 
+@_breaks("a leaver takes no new neighbour", _on_two("+a", "-b"))
 class _AdmitsCopiesWhileLeaving(Membership):
     def _admit(self, peers: Iterable[Peer]) -> None:
         phase, self.phase = self.phase, Phase.ACTIVE
@@ -80,58 +119,74 @@ class _AdmitsCopiesWhileLeaving(Membership):
         self.phase = phase
 
 
+@_breaks("a leaver's permits return", _on_two("-a", most=3))
 class _KeepsItsPermits(Membership):
     def _return_permits(self, leaver: Peer, permits: int) -> list[Send]:
         return []
 
 
-class _PrefersTheOldKeeper(Membership):
+@_breaks(
+    "permits go to the permanent replica of the latest term",
+    Scenario(Harness(chain("a"), 0, 3), (">a", "-a")),
+)
+class _PrefersTheOldestTerm(Membership):
     def _permanent_among(self, peers: Iterable[Peer], node: str) -> Peer | None:
         return min((peer for peer in peers if peer.is_permanent), key=lambda p: p.id, default=None)
 
 
+@_breaks("a leaver grants no more credit", _on_two("-a", "-b", records=2))
 class _GrantsCreditWhileLeaving(Membership):
     @property
     def is_taking_input(self) -> bool:
         return True
 
 
+@_breaks("state moves only behind the last record for it", _on_one("K", "-K", records=4))
 class _HandsOverAtOnce(KeyGroupMigration):
     def _once_answered(self) -> None:
         super()._once_answered()
         self.phase = MigrationPhase.SENDING if self.phase is MigrationPhase.DRAINING else self.phase
 
 
+@_breaks("the old owner's output arrives first", _on_one("K", "-K", records=2))
 class _DoesNotFlush(KeyGroupMigration):
     def flush(self) -> list[Send]:
         self.phase = MigrationPhase.EXPORTING
         return []
 
 
-class _LeavesUncleared(KeyGroupMigration):
+@_breaks("a new owner stays until it may leave", _on_one("K", "+K", "-K", records=0))
+class _LeavesWithoutPermission(KeyGroupMigration):
     def release_all(self) -> list[Send]:
         sends = super().release_all()
         self._not_permitted.clear()
         return sends
 
 
+@_breaks("state from after a snapshot waits for it", _on_one("K", "-K", "#in"))
 class _TakesLaterStateEarly(KeyGroupMigration):
     def next_work(self, epoch: int) -> ExportState | ImportState | None:
         return super().next_work(max([epoch, *(handover.epoch for handover in self._arrivals)]))
 
 
+@_breaks("state in transit is added to the snapshot", _on_one("K", "-K", "#in"))
 class _OmitsStateInTransit(KeyGroupMigration):
     def next_work(self, epoch: int) -> ExportState | ImportState | None:
         work = super().next_work(epoch)
         return ImportState(work.groups, work.state, None) if isinstance(work, ImportState) else work
 
 
+@_breaks(
+    "a reader gets nothing past a snapshot that it has not taken",
+    _on_one("a", "-a", "#in", records=2),
+)
 class _SendsOnAtOnce(Outbox):
     def announce(self, marker: Marker) -> list[Send]:
         sends = super().announce(marker)
         return sends + [more for send in sends for more in self.resume(send.to, marker.epoch)]
 
 
+@_breaks("a new predecessor holds markers back", _on_one("a", "+a", records=2, is_timed=True))
 class _OverlooksNewSenders(MarkerTracker):
     def add(self, sender: int) -> None:
         if not self._senders:
@@ -140,83 +195,3 @@ class _OverlooksNewSenders(MarkerTracker):
     def note(self, sender: int, marker: Marker | None) -> None:
         super().add(sender)
         super().note(sender, marker)
-
-
-@dataclass(frozen=True)
-class Mutant:
-    rule: str
-    part: type
-    """A subclass, to stand in for its base."""
-    scenario: Scenario
-    """Sound with the guard, and failing without."""
-
-    def mutated(self) -> Scenario:
-        return replace(self.scenario, harness=replace(self.scenario.harness, mutant=self.part))
-
-
-def _on_two(*actions: str, records: int = 0, most: int | None = None) -> Scenario:
-    return Scenario(Harness(chain("a", "b"), records, most), actions)
-
-
-def _on_one(name: str, *actions: str, records: int = 1, is_timed: bool = False) -> Scenario:
-    return Scenario(Harness(chain(name), records, is_timed=is_timed), actions)
-
-
-MUTANTS = (
-    Mutant(
-        "successors are told only after the last record",
-        _TellsBothSidesAtOnce,
-        _on_two("-a", "-b", records=2),
-    ),
-    Mutant("a keeper stays", _HasNoKeeper, replace(_on_two("-a", "-a"), spares=("a",))),
-    Mutant(
-        "copies start only once all have acknowledged",
-        _StartsCopiesUnacknowledged,
-        _on_two("+a", "-b"),
-    ),
-    Mutant("Start lists the copies made meanwhile", _OmitsCopiesMadeMeanwhile, _on_two("+a", "+b")),
-    Mutant("Start lists a leaver that knows the copy", _StartsCopiesWithItsOwnViews, _on_two("+b")),
-    Mutant("Start omits a leaver that declined", _IgnoresDeclining, _on_two("+a", "-b")),
-    Mutant(
-        "a copy applies departures from before its Start",
-        _ForgetsEarlyDepartures,
-        _on_two("+a", "-b"),
-    ),
-    Mutant("a leaver takes no new neighbour", _AdmitsCopiesWhileLeaving, _on_two("+a", "-b")),
-    Mutant(
-        "a leaver grants no more credit", _GrantsCreditWhileLeaving, _on_two("-a", "-b", records=2)
-    ),
-    Mutant("a leaver's permits return", _KeepsItsPermits, _on_two("-a", most=3)),
-    Mutant(
-        "permits go to the keeper of the latest term",
-        _PrefersTheOldKeeper,
-        Scenario(Harness(chain("a"), 0, 3), (">a", "-a")),
-    ),
-    Mutant(
-        "state moves only behind the last record for it",
-        _HandsOverAtOnce,
-        _on_one("K", "-K", records=4),
-    ),
-    Mutant("the old owner's output arrives first", _DoesNotFlush, _on_one("K", "-K", records=2)),
-    Mutant(
-        "a replacement stays until it is cleared",
-        _LeavesUncleared,
-        _on_one("K", "+K", "-K", records=0),
-    ),
-    Mutant(
-        "state from after a snapshot waits for it", _TakesLaterStateEarly, _on_one("K", "-K", "#in")
-    ),
-    Mutant(
-        "state in transit is added to the snapshot", _OmitsStateInTransit, _on_one("K", "-K", "#in")
-    ),
-    Mutant(
-        "a reader gets nothing past a snapshot that it has not taken",
-        _SendsOnAtOnce,
-        _on_one("a", "-a", "#in", records=2),
-    ),
-    Mutant(
-        "a new predecessor holds markers back",
-        _OverlooksNewSenders,
-        _on_one("a", "+a", records=2, is_timed=True),
-    ),
-)

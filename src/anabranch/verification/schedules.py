@@ -7,18 +7,8 @@ from random import Random
 
 from msgspec.structs import replace
 
+from anabranch.protocol import events
 from anabranch.protocol.effects import Exited, Read, RequestCopies, ScalingAction, Work
-from anabranch.protocol.events import (
-    CopiesGranted,
-    CopiesReady,
-    Done,
-    Event,
-    Received,
-    Relocate,
-    Scale,
-    Tick,
-    TriggerSnapshot,
-)
 from anabranch.protocol.limits import ReplicaLimits
 from anabranch.protocol.membership import Phase
 from anabranch.protocol.messages import Peer, Send, WireMessage
@@ -26,16 +16,19 @@ from anabranch.protocol.replica import Replica
 from anabranch.verification.harness import SUPERVISOR, Harness, check_reachable
 from anabranch.verification.steps import StepState
 
-_CROWDED = 14
-_DECISIONS: list[Event] = [*[Scale(-1), Scale(-1), Scale(1), Scale(2)] * 2, Relocate("")]
+_MOST_TO_GROW = 14
+_DECISIONS: list[events.Event] = [
+    *[events.Scale(-1), events.Scale(-1), events.Scale(1), events.Scale(2)] * 2,
+    events.Relocate(""),
+]
 
 
 class _PendingQueue:
-    """A channel's messages or a replica's chores, oldest first."""
+    """A channel's messages, or what a replica has asked of its driver, oldest first."""
 
     def __init__(self, sender: Peer | None, receiver: Peer, speed: float) -> None:
         self.sender, self.receiver, self.speed = sender, receiver, speed
-        self.items: deque[WireMessage | TriggerSnapshot | RequestCopies | Work] = deque()
+        self.items: deque[WireMessage | events.TriggerSnapshot | RequestCopies | Work] = deque()
 
 
 class Schedule:
@@ -45,12 +38,12 @@ class Schedule:
         self.actions: Counter[str] = Counter()
         self._harness = dataclasses.replace(harness, logged_events=ReplicaLimits.logged_events)
         self._random = Random(seed)
-        self._unrest = self._random.choice([0.05, 0.2, 0.6])
+        self._action_chance = self._random.choice([0.05, 0.2, 0.6])
         self._ids = itertools.count()
         self._replicas: dict[Peer, Replica] = {}
         self._living: dict[Peer, Replica] = {}
         self._scaling: list[Peer] = []
-        self._lanes: dict[tuple[int, int], _PendingQueue] = {}
+        self._queues: dict[tuple[int, int], _PendingQueue] = {}
         self._ready: list[_PendingQueue] = []
         self._held_back: list[tuple[Peer, Read]] | None = None
         self._memories: dict[Peer, StepState] = {}
@@ -61,23 +54,23 @@ class Schedule:
             for name in harness.graph
         ]
         for peer in first:
-            self._post(SUPERVISOR, peer, harness.first_start(peer, first))
+            self._post(SUPERVISOR, peer, harness.initial_start(peer, first))
 
     def run(self) -> None:
-        """To the end of the input, with a pause now and then in which all comes to rest."""
+        """Run to the end of the input, with a pause now and then in which all comes to rest."""
         while self._ready:
             steps = self._random.randrange(3000)
             snapshot_at = self._random.randrange(2 * steps + 1) if self._input_is_open else None
             for step in range(steps):
                 if step == snapshot_at:
                     self._begin_snapshot()
-                if self._scaling and self._random.random() < self._unrest:
-                    decisions = _DECISIONS[: 1 if len(self._living) > _CROWDED else None]
+                if self._scaling and self._random.random() < self._action_chance:
+                    decisions = _DECISIONS[: 1 if len(self._living) > _MOST_TO_GROW else None]
                     self._handle(self._random.choice(self._scaling), self._random.choice(decisions))
                 if self._harness.scaling and self._living and self._random.random() < 0.1:
                     self._now += self._random.random() / 20
                     due = self._random.choice([0, 0, 50])
-                    self._handle(self._random.choice([*self._living]), Tick(self._now, due))
+                    self._handle(self._random.choice([*self._living]), events.Tick(self._now, due))
                 if self._ready:
                     self._step()
             if self._input_is_open:
@@ -85,11 +78,11 @@ class Schedule:
         self._harness.check_ended(self._replicas, self._memories)
 
     def _begin_snapshot(self) -> None:
-        """The one before is complete, since all has come to rest since."""
+        """The snapshot before is complete, because all has come to rest in between."""
         self.actions["snapshots"] += 1
         for peer in self._living:
             if not self._harness.upstream(peer.operator):
-                self._post(SUPERVISOR, peer, TriggerSnapshot(self.actions["snapshots"]))
+                self._post(SUPERVISOR, peer, events.TriggerSnapshot(self.actions["snapshots"]))
 
     def _rest(self) -> None:
         self._held_back = []
@@ -103,32 +96,32 @@ class Schedule:
     def _step(self) -> None:
         while True:
             index = int(self._random.random() * len(self._ready))
-            lane = self._ready[index]
-            if lane.speed == 1 or self._random.random() < lane.speed:
+            queue = self._ready[index]
+            if queue.speed == 1 or self._random.random() < queue.speed:
                 break
-        item = lane.items.popleft()
-        if not lane.items:
+        item = queue.items.popleft()
+        if not queue.items:
             self._ready[index] = self._ready[-1]
             self._ready.pop()
-        peer = lane.receiver
+        peer = queue.receiver
         if isinstance(item, WireMessage):
-            assert lane.sender
-            check_reachable(lane.sender, item, peer, self._replicas[peer])
-            self._handle(peer, Received(lane.sender, item))
-        elif isinstance(item, TriggerSnapshot):
+            assert queue.sender
+            check_reachable(queue.sender, item, peer, self._replicas[peer])
+            self._handle(peer, events.Received(queue.sender, item))
+        elif isinstance(item, events.TriggerSnapshot):
             self._handle(peer, item)
             self._answer_for_snapshot(peer)
         elif isinstance(item, RequestCopies):
             if self._replicas[peer].phase is Phase.SPAWNING:
-                free = max(0, 2 * _CROWDED - len(self._living))
+                free = max(0, 2 * _MOST_TO_GROW - len(self._living))
                 count = self._random.randint(0, min(item.count, free))  # Slots may be short.
                 self.actions["moves" if item.is_replacement else "duplications"] += count
-                born = [
+                made = [
                     peer.child(next(self._ids), "", ("", 0), item.is_replacement)
                     for _ in range(count)
                 ]
-                self._handle(peer, CopiesGranted(item.node, tuple(map(self._create, born))))
-                self._handle(peer, CopiesReady())
+                self._handle(peer, events.CopiesGranted(item.node, tuple(map(self._create, made))))
+                self._handle(peer, events.CopiesReady())
         elif isinstance(item, Read) and self._held_back is not None:
             self._held_back.append((peer, item))
             self._answer_for_snapshot(peer)
@@ -143,7 +136,7 @@ class Schedule:
         for held in self._held_back or ():
             if held[0] is source and self._replicas[source].awaits_snapshot and self._held_back:
                 self._held_back.remove(held)
-                self._handle(source, Done(self._now))
+                self._handle(source, events.Done(self._now))
                 return
 
     def _create(self, peer: Peer) -> Peer:
@@ -153,7 +146,7 @@ class Schedule:
             self._scaling.append(peer)
         return peer
 
-    def _handle(self, peer: Peer, event: Event) -> None:
+    def _handle(self, peer: Peer, event: events.Event) -> None:
         for effect in self._replicas[peer].handle(event):
             if isinstance(effect, Send):
                 self._post(peer, effect.to, effect.message)
@@ -170,13 +163,13 @@ class Schedule:
         self,
         sender: Peer | None,
         receiver: Peer,
-        item: WireMessage | TriggerSnapshot | RequestCopies | Work,
+        item: WireMessage | events.TriggerSnapshot | RequestCopies | Work,
     ) -> None:
         key = (sender.id if sender else -2 - isinstance(item, RequestCopies), receiver.id)
-        if not (lane := self._lanes.get(key)):
+        if not (queue := self._queues.get(key)):
             # Some channels are far slower than others, which is what races need.
             speed = self._random.choice([0.03, 1, 1]) if sender else 1
-            lane = self._lanes[key] = _PendingQueue(sender, receiver, speed)
-        if not lane.items:
-            self._ready.append(lane)
-        lane.items.append(item)
+            queue = self._queues[key] = _PendingQueue(sender, receiver, speed)
+        if not queue.items:
+            self._ready.append(queue)
+        queue.items.append(item)

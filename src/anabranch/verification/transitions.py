@@ -1,63 +1,52 @@
 """What one replica can do next, given its state and all that is on its way to it.
 
-A step that sends nothing cannot be seen by any other replica, and nothing that they do can take
-it away. So it can wait until just before the replica's next visible step, and for longer if it
-makes no difference to that one. Moves that are cut to this pattern reach every state of every
-replica that single steps reach, through far fewer states of the whole.
+A step that sends nothing is silent: no other replica can see it, or keep it from happening. So it
+can wait until just before the replica's next visible step, and longer if it makes no difference to
+that one. A transition is some silent steps and then a visible one. Transitions reach every state
+of every replica that single steps reach, through far fewer states of the whole pipeline.
 """
 
 from collections.abc import Iterator, Sequence
 from functools import cache
 from typing import NamedTuple
 
+from anabranch.protocol import events
 from anabranch.protocol.effects import Read, RequestCopies, Work
-from anabranch.protocol.events import (
-    CopiesGranted,
-    CopiesReady,
-    Event,
-    Received,
-    Relocate,
-    Scale,
-    TriggerSnapshot,
-)
 from anabranch.protocol.membership import Phase, ProtocolError
 from anabranch.protocol.messages import Join, Peer, Send, Start, WireMessage
 from anabranch.protocol.replica import Replica
-from anabranch.verification.harness import (
-    SUPERVISOR,
-    Harness,
-    check_reachable,
-    standing,
-)
+from anabranch.verification.harness import SUPERVISOR, Harness, check_reachable, standing
 from anabranch.verification.state_table import StateTable
 from anabranch.verification.steps import StepState, ViolationError
 
-# Besides channels, a replica has one lane for the work that it asked for and one for its copies.
+# Besides channels, a replica has one queue for the work that it asked for and one for its copies.
 _WORK, _COPIES, _ACTION = -2, -3, -4
-UNBORN = -1
-_ACTIONS: dict[str, tuple[Event, str]] = {
-    "+": (Scale(1), "decides to duplicate"),
-    "-": (Scale(-1), "decides to leave"),
-    ">": (Relocate(""), "decides to move"),
-    "#": (TriggerSnapshot(1), "is told to begin a snapshot"),
+NOT_MADE = -1
+_ACTIONS: dict[str, tuple[events.Event, str]] = {
+    "+": (events.Scale(1), "decides to duplicate"),
+    "-": (events.Scale(-1), "decides to leave"),
+    ">": (events.Relocate(""), "decides to move"),
+    "#": (events.TriggerSnapshot(1), "is told to begin a snapshot"),
 }
 
 Choice = tuple[int, int, int]
-"""A replica, a lane and the number of the item taken from it, or of the action."""
+"""A replica, a queue and the number of the item taken from it, or of the action."""
 Delivery = tuple[int, int, int]
-"""A receiver, a sender and the number of a message; or of the `Peer` that it is born as."""
+"""A receiver, a sender and the number of a message; or of the `Peer` that it is made as."""
 
 
 class LocalState(NamedTuple):
+    """One replica, with all that is on its way to it. Numbers refer to the `StateTable`."""
+
     id: int
     replica: int
-    lanes: tuple[tuple[int, tuple[int, ...]], ...] = ()
+    queues: tuple[tuple[int, tuple[int, ...]], ...] = ()
     memory: StepState = StepState()
 
 
 class Transition(NamedTuple):
-    situation: int
-    posts: tuple[Delivery, ...]
+    local: int
+    sent: tuple[Delivery, ...]
     action: int
     """The bit of the action that it takes, if any."""
     steps: tuple[Choice, ...]
@@ -75,8 +64,8 @@ class TransitionSystem:
     ) -> None:
         """The copy that an action makes is the peer at the same distance from the end."""
         self.all: list[LocalState] = []
-        self.moves = cache(self._moves)
-        self.after_post = cache(self._after_post)
+        self.transitions = cache(self._transitions)
+        self.after_delivery = cache(self._after_delivery)
         self.settled = cache(self._settled)
         self._harness, self._peers, self._actions = harness, peers, actions
         self._by_single_steps = by_single_steps
@@ -84,74 +73,74 @@ class TransitionSystem:
         self._table = StateTable()
         self._steps = cache(self._new_steps)
         self._react = cache(self._new_reaction)
-        self.unseen = cache(self._unseen)
+        self.silent = cache(self._silent)
 
-    def replica(self, situation: int) -> Replica:
-        replica: Replica = self._table.items[self.all[situation].replica]
+    def replica(self, local: int) -> Replica:
+        replica: Replica = self._table.items[self.all[local].replica]
         return replica
 
-    def newborn(self, peer: Peer, start: Start | None = None) -> int:
+    def new_local_state(self, peer: Peer, start: Start | None = None) -> int:
         replica = self._table.number(self._harness.new_replica(peer))
-        lanes = ((SUPERVISOR.id, (self._table.number(start),)),) if start else ()
-        return self._number(LocalState(peer.id, replica, lanes))
+        queues = ((SUPERVISOR.id, (self._table.number(start),)),) if start else ()
+        return self._number(LocalState(peer.id, replica, queues))
 
-    def deliveries(self, situation: int) -> list[Transition]:
+    def deliveries(self, local: int) -> list[Transition]:
         """The single steps that take a message."""
-        return [move for move, _ in self._steps(situation) if move.steps[0][1] > _WORK]
+        return [one for one, _ in self._steps(local) if one.steps[0][1] > _WORK]
 
     def describe(self, step: Choice) -> str:
-        id, lane, number = step
+        id, queue, number = step
         who = self._peers[id]
-        if lane == _ACTION:
+        if queue == _ACTION:
             return f"{who} {_ACTIONS[self._actions[number][0]][1]}"
-        if lane == _COPIES:
+        if queue == _COPIES:
             return f"{who} gets its copy"
         item = self._table.items[number]
         if not isinstance(item, WireMessage):
             return f"{who} does its {type(item).__name__}"
         named = item.copies if isinstance(item, Join) else getattr(item, "neighbours", ())
         about = f"({', '.join(map(str, named))})" if named else ""
-        return f"{who} gets {type(item).__name__}{about} from {self._peers[lane]}"
+        return f"{who} gets {type(item).__name__}{about} from {self._peers[queue]}"
 
     def _known_as(self, sender: int, receiver: Replica) -> Peer:
         views = receiver.membership.predecessors | receiver.membership.successors
         return SUPERVISOR if sender < 0 else views.get(sender, self._peers[sender])
 
-    def _number(self, situation: LocalState) -> int:
-        number = self._numbers.setdefault(situation, len(self.all))
+    def _number(self, local: LocalState) -> int:
+        number = self._numbers.setdefault(local, len(self.all))
         if number == len(self.all):
-            self.all.append(situation)
+            self.all.append(local)
         return number
 
-    def _after_post(self, number: int, post: Delivery) -> int:
-        _, sender, message = post
-        if number == UNBORN:
-            return self.newborn(self._table.items[message])
-        situation = self.all[number]
-        lanes = dict(situation.lanes)
-        lanes[sender] = (*lanes.get(sender, ()), message)
-        return self._number(situation._replace(lanes=tuple(sorted(lanes.items()))))
+    def _after_delivery(self, number: int, delivery: Delivery) -> int:
+        _, sender, message = delivery
+        if number == NOT_MADE:
+            return self.new_local_state(self._table.items[message])
+        local = self.all[number]
+        queues = dict(local.queues)
+        queues[sender] = (*queues.get(sender, ()), message)
+        return self._number(local._replace(queues=tuple(sorted(queues.items()))))
 
-    def _moves(self, number: int) -> tuple[Transition, ...]:
+    def _transitions(self, number: int) -> tuple[Transition, ...]:
         found: dict[tuple[tuple[Delivery, ...], int], dict[int, Transition]] = {}
-        for reached, way in self.unseen(number).items():
-            for move, is_seen in self._steps(reached):
-                if is_seen:
-                    alike = found.setdefault((move.posts, move.action), {})
-                    alike.setdefault(move.situation, move._replace(steps=way + move.steps))
+        for reached, way in self.silent(number).items():
+            for one, is_visible in self._steps(reached):
+                if is_visible:
+                    alike = found.setdefault((one.sent, one.action), {})
+                    alike.setdefault(one.local, one._replace(steps=way + one.steps))
         kept = []
         for alike in found.values():
             later: set[int] = set()
-            for end, move in alike.items() if len(alike) > 1 else ():
+            for end, one in alike.items() if len(alike) > 1 else ():
                 try:
-                    later.update(other for other in self.unseen(end) if other != end)
+                    later.update(other for other in self.silent(end) if other != end)
                 except FailedTransitionError as error:
-                    raise FailedTransitionError(error, move.steps + error.steps) from None
-            kept += [move for end, move in alike.items() if end not in later]
+                    raise FailedTransitionError(error, one.steps + error.steps) from None
+            kept += [one for end, one in alike.items() if end not in later]
         return tuple(kept)
 
-    def _unseen(self, number: int) -> dict[int, tuple[Choice, ...]]:
-        """The situations that unseen steps lead to, and by which steps."""
+    def _silent(self, number: int) -> dict[int, tuple[Choice, ...]]:
+        """The local states that silent steps lead to, each with those steps."""
         ways: dict[int, tuple[Choice, ...]] = {number: ()}
         queue = [number]
         for reached in queue:
@@ -159,22 +148,22 @@ class TransitionSystem:
                 steps = self._steps(reached)
             except FailedTransitionError as error:
                 raise FailedTransitionError(error, ways[reached] + error.steps) from None
-            for move, is_seen in steps:
-                if not is_seen and move.situation not in ways:
-                    ways[move.situation] = ways[reached] + move.steps
-                    queue.append(move.situation)
+            for one, is_visible in steps:
+                if not is_visible and one.local not in ways:
+                    ways[one.local] = ways[reached] + one.steps
+                    queue.append(one.local)
         return ways
 
     def _settled(self, number: int) -> list[int]:
-        """Those of them in which nothing is left to do, but for a source to read."""
+        """The states after silent steps where nothing is left to do but for a source to read."""
         return [
             reached
-            for reached in self.unseen(number)
+            for reached in self.silent(number)
             if all(
-                lane == _WORK
+                queue == _WORK
                 and isinstance(self._table.items[items[0]], Read)
                 and not self.replica(reached).awaits_snapshot
-                for lane, items in self.all[reached].lanes
+                for queue, items in self.all[reached].queues
             )
         ]
 
@@ -183,68 +172,67 @@ class TransitionSystem:
         steps = []
         for step in self._choices(number):
             try:
-                move = self._take(self.all[number], step)
+                one = self._take(self.all[number], step)
             except (ViolationError, ProtocolError) as error:
                 raise FailedTransitionError(error, (step,)) from None
-            if move.situation != number:  # A keeper refuses to leave, which is no step.
-                phases = self.replica(number).phase, self.replica(move.situation).phase
-                is_seen = move.posts or move.action or standing(phases[0]) != standing(phases[1])
-                steps.append((move, self._by_single_steps or bool(is_seen)))
+            if one.local != number:  # A permanent replica refuses to leave, which is no step.
+                phases = self.replica(number).phase, self.replica(one.local).phase
+                is_visible = one.sent or one.action or standing(phases[0]) != standing(phases[1])
+                steps.append((one, self._by_single_steps or bool(is_visible)))
         return steps
 
     def _choices(self, number: int) -> Iterator[Choice]:
         id = self.all[number].id
-        for lane, items in self.all[number].lanes:
-            yield id, lane, items[0]
+        for queue, items in self.all[number].queues:
+            yield id, queue, items[0]
         if self.replica(number).phase is Phase.ACTIVE:
             for index, action in enumerate(self._actions):
                 if action[1:] == self._peers[id].operator:
                     yield id, _ACTION, index
 
-    def _take(self, situation: LocalState, step: Choice) -> Transition:
-        id, lane, item = step
-        lanes = dict(situation.lanes)
-        if lane != _ACTION and len(items := lanes.pop(lane)) > 1:
-            lanes[lane] = items[1:]
-        replica, posts, memory = self._react(situation.replica, situation.memory, step)
-        for receiver, own_lane, number in posts:
+    def _take(self, local: LocalState, step: Choice) -> Transition:
+        id, queue, item = step
+        queues = dict(local.queues)
+        if queue != _ACTION and len(items := queues.pop(queue)) > 1:
+            queues[queue] = items[1:]
+        replica, sent, memory = self._react(local.replica, local.memory, step)
+        for receiver, own_queue, number in sent:
             if receiver == id:
-                lanes[own_lane] = (*lanes.get(own_lane, ()), number)
-        after = LocalState(id, replica, tuple(sorted(lanes.items())), memory)
-        outward = tuple(post for post in posts if post[0] != id)
-        return Transition(
-            self._number(after), outward, 1 << item if lane == _ACTION else 0, (step,)
-        )
+                queues[own_queue] = (*queues.get(own_queue, ()), number)
+        after = LocalState(id, replica, tuple(sorted(queues.items())), memory)
+        outward = tuple(delivery for delivery in sent if delivery[0] != id)
+        action = 1 << item if queue == _ACTION else 0
+        return Transition(self._number(after), outward, action, (step,))
 
     def _new_reaction(
         self, before: int, memory: StepState, step: Choice
     ) -> tuple[int, list[Delivery], StepState]:
-        id, lane, number = step
+        id, queue, number = step
         items, peer = self._table.items, self._peers[id]
-        events: list[Event]
-        posts: list[Delivery] = []
-        if lane == _ACTION:
-            events = [_ACTIONS[self._actions[number][0]][0]]
-        elif lane == _COPIES:
+        happened: list[events.Event]
+        sent: list[Delivery] = []
+        if queue == _ACTION:
+            happened = [_ACTIONS[self._actions[number][0]][0]]
+        elif queue == _COPIES:
             if items[before].phase is not Phase.SPAWNING:  # The input has ended meanwhile.
                 return before, [], memory
             own = items[before].membership
             copy = own.me.child(number, "", ("", 0), own.is_moving)
-            events = [CopiesGranted("", (copy,)), CopiesReady()]
-            posts.append((number, id, self._table.number(copy)))
-        elif lane == _WORK:
+            happened = [events.CopiesGranted("", (copy,)), events.CopiesReady()]
+            sent.append((number, id, self._table.number(copy)))
+        elif queue == _WORK:
             done, memory = self._harness.perform(peer.operator, items[number], memory)
-            events = [done]
+            happened = [done]
         else:
-            sender = self._known_as(lane, items[before])
+            sender = self._known_as(queue, items[before])
             check_reachable(sender, items[number], peer, items[before])
-            events = [Received(sender, items[number])]
-        after, effects = self._table.after(before, events)
-        for effect in effects:
+            happened = [events.Received(sender, items[number])]
+        after, result = self._table.after(before, happened)
+        for effect in result:
             if isinstance(effect, Send):
-                posts.append((effect.to.id, id, self._table.number(effect.message)))
+                sent.append((effect.to.id, id, self._table.number(effect.message)))
             elif isinstance(effect, RequestCopies):
-                posts.append((id, _COPIES, len(self._peers) - len(self._actions) + number))
+                sent.append((id, _COPIES, len(self._peers) - len(self._actions) + number))
             elif isinstance(effect, Work):
-                posts.append((id, _WORK, self._table.number(effect)))
-        return after, sorted(posts, key=lambda post: post[0]), memory
+                sent.append((id, _WORK, self._table.number(effect)))
+        return after, sorted(sent, key=lambda delivery: delivery[0]), memory

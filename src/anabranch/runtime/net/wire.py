@@ -14,17 +14,9 @@ import msgspec
 
 from anabranch.flow.serialization import pickled_records
 from anabranch.model.errors import RunError
+from anabranch.protocol import messages
 from anabranch.protocol.autoscale.reports import LoadReport
 from anabranch.protocol.keys.messages import KeyMessage
-from anabranch.protocol.messages import (
-    Batch,
-    Credit,
-    Data,
-    Marker,
-    MembershipMessage,
-    Resume,
-    WireMessage,
-)
 from anabranch.protocol.placement.messages import Bottleneck, PlacementUpdate
 from anabranch.runtime.net.control import ControlMessage
 
@@ -39,14 +31,14 @@ _QUEUED_SECONDS = 0.003
 _encoder = msgspec.msgpack.Encoder()
 _decoder = msgspec.msgpack.Decoder(
     ControlMessage
-    | MembershipMessage
+    | messages.MembershipMessage
     | KeyMessage
     | LoadReport
     | Bottleneck
     | PlacementUpdate
-    | Credit
-    | Marker
-    | Resume
+    | messages.Credit
+    | messages.Marker
+    | messages.Resume
 )
 
 
@@ -54,7 +46,7 @@ class UnreadableRecordError(Exception):
     pass
 
 
-def encode(message: WireMessage) -> bytes:
+def encode(message: messages.WireMessage) -> bytes:
     payload = _encoder.encode(message)
     if len(payload) > MAX_PAYLOAD_BYTES:
         raise RunError(
@@ -74,7 +66,7 @@ class FrameDecoder:
         self._arrived_at = 0.0
         self._was_queued = False
 
-    def messages(self, has_waited: bool) -> Iterator[WireMessage]:
+    def messages(self, has_waited: bool) -> Iterator[messages.WireMessage]:
         """Unless the process `has_waited` for these bytes, they may have been here for a while."""
         unread, now = self.unread, time.monotonic()
         while len(unread) >= HEADER.size:
@@ -86,7 +78,7 @@ class FrameDecoder:
             payload = unread[HEADER.size : HEADER.size + length]
             del unread[: HEADER.size + length]
             seconds = self._seconds_under_way(sent_at, now, has_waited)
-            yield Data(_records(payload), length, seconds) if kind else _control(payload)
+            yield messages.Data(_records(payload), length, seconds) if kind else _control(payload)
 
     def _seconds_under_way(self, sent_at: float, now: float, has_waited: bool) -> float:
         since_last, self._arrived_at = now - self._arrived_at, now
@@ -97,17 +89,17 @@ class FrameDecoder:
         return min(delay, since_last) * self._was_queued
 
 
-def _control(payload: bytearray) -> WireMessage:
+def _control(payload: bytearray) -> messages.WireMessage:
     try:
-        message: WireMessage = _decoder.decode(payload)
+        message: messages.WireMessage = _decoder.decode(payload)
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
         raise RunError(f"a frame arrived damaged: {error}.") from None
     return message
 
 
-def _records(payload: bytearray) -> Batch:
+def _records(payload: bytearray) -> messages.Batch:
     try:
-        records: Batch = pickle.loads(payload)
+        records: messages.Batch = pickle.loads(payload)
     except Exception as error:
         raise UnreadableRecordError(repr(error)) from None
     return records
@@ -120,7 +112,7 @@ class BatchEncoder:
         self._operator = operator
         self._records_per_frame = 16
 
-    def frames(self, records: Batch) -> Iterator[bytes]:
+    def frames(self, records: messages.Batch) -> Iterator[bytes]:
         start = 0
         while start < len(records):
             part = records[start : start + self._records_per_frame]

@@ -62,7 +62,7 @@ def files_of_state():
     return {path: path.read_bytes() for path in paths if path.is_file()}
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", [0, *(pytest.param(n, marks=pytest.mark.sweep) for n in (1, 2))])
 def test_output_is_exact_whatever_is_killed(seed, folder):
     assert run_trial(seed, folder, most_kills=6).total() >= 3
 
