@@ -14,6 +14,11 @@ def test_the_rate_received_counts_and_the_way_back_is_assumed():
     assert warned(result, "b -> a", "only the other direction")
 
 
+def test_a_host_is_one_node_however_its_accents_are_encoded():
+    result = converted(run(90, "caf\u00e9", "b"), run(20, "b", "cafe\u0301"), slots=2)
+    assert links(result.data) == {("caf\u00e9", "b"): 90, ("b", "caf\u00e9"): 20}
+
+
 BACK = {"sum_received_bidir_reverse": {"bits_per_second": 20e6}}
 AT_SERVER = run(20, "::ffff:a", "::ffff:b")
 AT_SERVER["start"]["accepted_connection"] = {"host": "::ffff:b"}

@@ -32,6 +32,7 @@ def test_a_plan_is_found_in_the_text_around_it(frame):
         ("GLOBAL", 3, "key", True),
         ("RESCALE", 4, "shuffle", True),
         ("CUSTOM", 4, "key", True),
+        ("\uff28\uff21\uff33\uff28", 2, "key", True),
     ],
 )
 def test_ship_strategies(strategy, parallelism, grouping, is_assumed):

@@ -15,7 +15,7 @@ from anabranch.formats.importers.embedded_json import (
 from anabranch.formats.importers.networks.graph import Pair
 from anabranch.formats.importers.networks.measurements import LinkSample
 from anabranch.formats.importers.request import InputFile, Request
-from anabranch.formats.parsing.fields import Field
+from anabranch.formats.parsing.fields import Field, clean_name
 
 _UDP = "UDP gives no capacity, only what arrived of the rate that was asked for; measure with TCP"
 _PACED = "the run was held to a --bitrate, so the link may carry more"
@@ -58,7 +58,7 @@ def _measurements(run: Field, place: str, request: Request) -> list[LinkSample]:
     if error or not hosts or not all(hosts):
         return [LinkSample(place, None, failure=f"the run failed: {error or 'it never connected'}")]
     # A server that listens on IPv6 sees an IPv4 client under a mapped address.
-    local, remote = (one_line(host).removeprefix("::ffff:") for host in hosts)
+    local, remote = (clean_name(one_line(host)).removeprefix("::ffff:") for host in hosts)
     at_server = member(run, "start", "accepted_connection") is not None
     client, server = (remote, local) if at_server else (local, remote)
     is_reversed = bool(measured(run, "start", "test_start", "reverse"))

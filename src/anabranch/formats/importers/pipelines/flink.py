@@ -148,7 +148,7 @@ def _grouping(
     strategy: str, counts: tuple[int, int], stream: str, request: Request
 ) -> Grouping | Assumed:
     # Keys may follow, as in `HASH[word]` or `Hash Partition on [0]`.
-    kind = re.split(r"[^A-Z]", strategy.upper(), maxsplit=1)[0] or "FORWARD"
+    kind = re.split(r"[^A-Z]", strategy.strip().upper() or "FORWARD", maxsplit=1)[0]
     if kind in _GROUPINGS:
         return _GROUPINGS[kind]
     if (kind == "FORWARD" and counts[0] == counts[1]) or (kind == "RESCALE" and request.local):
