@@ -48,7 +48,7 @@ def growth_on(network):
 
 def _anywhere(selector, count, found, full):
     free = [
-        node for node in selector._placement_view.homes[selector._me.operator] if node not in full
+        node for node in selector._view.allowed_nodes[selector._me.operator] if node not in full
     ]
     return Counter(
         random.Random(f"{selector._me.id} {found} {count}").choices(free, k=count) if free else []

@@ -4,18 +4,21 @@ import pytest
 from support.simulations import C, sizes, steps, uniform_chain
 
 from anabranch import simulate
-from anabranch.simulation.central import Ds2, Flink, Hpa, Reading
+from anabranch.simulation.central import Ds2, Flink, Hpa, OperatorMetrics
 
 
 def test_ds2_divides_the_target_rate_by_the_true_rate():
-    assert Ds2(interval=10, target_load=1).size(Reading(size=2, offered=7.2, lag=99, busy=2)) == 8
+    assert (
+        Ds2(interval=10, target_load=1).size(OperatorMetrics(size=2, offered=7.2, lag=99, busy=2))
+        == 8
+    )
 
 
 @pytest.mark.parametrize(
     ("size", "busy", "wanted"), [(10, 7.6, 10), (10, 6.4, 10), (10, 8, 12), (10, 3, 5), (1, 1, 2)]
 )
 def test_the_hpa_scales_by_utilisation_outside_its_tolerance(size, busy, wanted):
-    assert Hpa(interval=15, target_load=0.7).size(Reading(size, 99, 99, busy)) == wanted
+    assert Hpa(interval=15, target_load=0.7).size(OperatorMetrics(size, 99, 99, busy)) == wanted
 
 
 @pytest.mark.parametrize(
@@ -23,8 +26,8 @@ def test_the_hpa_scales_by_utilisation_outside_its_tolerance(size, busy, wanted)
     [(10, 9, 0, 10), (10, 21, 0, 34), (10, 9, 9000, 20), (50, 1, 0, 20)],
 )
 def test_flink_adds_restart_and_backlog_over_its_catch_up_time(size, offered, lag, wanted):
-    rule = Flink(interval=15, target_load=0.7, catch_up=1800, boundary=0.3, expected_restart=300)
-    assert rule.size(Reading(size, offered, lag, 0)) == wanted
+    policy = Flink(interval=15, target_load=0.7, catch_up=1800, boundary=0.3, expected_restart=300)
+    assert policy.size(OperatorMetrics(size, offered, lag, 0)) == wanted
 
 
 def test_the_hpa_waits_five_minutes_before_it_shrinks():

@@ -16,14 +16,14 @@ from support.simulations import (
 )
 
 
-def actors(trial, operator):
-    return list(trial.simulator.actors[operator].values())
+def replicas(trial, operator):
+    return list(trial.simulator.replicas[operator].values())
 
 
 def set_speed(trial, time, operator, speed):
     def change():
-        for actor in actors(trial, operator):
-            actor.speed = speed
+        for replica in replicas(trial, operator):
+            replica.speed = speed
 
     trial.simulator.at(time, change)
 
@@ -31,7 +31,7 @@ def set_speed(trial, time, operator, speed):
 def stall(trial, time, operator, seconds, which=slice(None)):
     simulator = trial.simulator
     simulator.at(
-        time, lambda: [simulator.stall(one, seconds) for one in actors(trial, operator)[which]]
+        time, lambda: [simulator.stall(one, seconds) for one in replicas(trial, operator)[which]]
     )
 
 
@@ -77,7 +77,7 @@ def test_a_slow_sink_stops_upstream_growth_says_so_and_lets_it_go_on_later():
 def test_a_hot_key_stops_growth_and_is_named():
     keyed = {"grouping": "key", "replicas": 8, "capacity": f"{C} records/s"}
     trial = experiment(chain_of(a={}, keyed=keyed, b=scaling_step()), (0, 4), (40, 0))
-    actors(trial, "a")[0].hot_share = 0.5
+    replicas(trial, "a")[0].hot_share = 0.5
     result = finished(trial)
     assert "hot key" in causes(result, "keyed")
     assert max(sizes(result, "b", 15)) <= 4

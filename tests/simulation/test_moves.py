@@ -43,7 +43,9 @@ def nodes_at(trial, time):
     found = []
     trial.simulator.at(
         time,
-        lambda: found.extend(sorted(a.peer.node for a in trial.simulator.actors["work"].values())),
+        lambda: found.extend(
+            sorted(a.peer.node for a in trial.simulator.replicas["work"].values())
+        ),
     )
     return found
 

@@ -57,9 +57,9 @@ def test_a_seed_replays_in_another_process(monkeypatch):
 
 def test_the_tracker_counts_exactly_what_is_missed_and_repeated():
     tracker = RecordTracker()
-    batch, broadcast = tracker.issue(10, 0, 8), tracker.issue(4, 0, 8, readers=[1, 2])
+    batch, broadcast = tracker.emit(10, 0, 8), tracker.emit(4, 0, 8, readers=[1, 2])
     for part, reader in [(batch[2:5], 1), (batch[4:8], 2), (broadcast, 1), (broadcast[:1], 1)]:
-        tracker.take(part, reader)
+        tracker.consume(part, reader)
     assert (tracker.outstanding, tracker.duplicated) == (4 + 4, 1 + 1)
 
 
@@ -67,12 +67,12 @@ def test_the_tracker_counts_exactly_what_is_missed_and_repeated():
 def test_a_faulty_channel_shows_in_the_result(copies, monkeypatch):
     send, harmed = Simulator._send, []
 
-    def faulty(simulator, actor, sent):
+    def faulty(simulator, replica, sent):
         is_victim = isinstance(sent.message, Data) and simulator.now > 3 and not harmed
         if is_victim:
             harmed.append(len(sent.message.records))
         for _ in range(copies if is_victim else 1):
-            send(simulator, actor, sent)
+            send(simulator, replica, sent)
 
     monkeypatch.setattr(Simulator, "_send", faulty)
     result = experiment(uniform_chain("a"), (0, 3), (6, 0)).run()

@@ -18,17 +18,11 @@ from anabranch.model.placement.plan import Plan
 from anabranch.model.placement.rates import source_shares
 from anabranch.model.trace import Trace
 from anabranch.protocol.autoscale.policy import POLICIES, Scaling
+from anabranch.simulation import operators
 from anabranch.simulation.central import CENTRAL_POLICIES, central_policy
 from anabranch.simulation.costs import needs_of, require_sizes
 from anabranch.simulation.experiment import Experiment
 from anabranch.simulation.links import has_limits
-from anabranch.simulation.operators import (
-    can_scale,
-    least_sizes,
-    peak_needs,
-    size_range,
-    starting_sizes,
-)
 from anabranch.simulation.recorder import MAX_SECONDS
 from anabranch.simulation.result import Simulation
 
@@ -69,8 +63,8 @@ def simulate(
         expect_loaded(network, Network)
     policy = argument("policy", policy).choice((*POLICIES, *CENTRAL_POLICIES))
     is_central, pause = policy in CENTRAL_POLICIES, seconds_of("restart", restart)
-    own = Scaling.policy if is_central else policy
-    scaling = Scaling(own, seconds_of("period", period), target_load, grow_at, shrink_at)
+    own, period = Scaling.policy if is_central else policy, seconds_of("period", period)
+    scaling = Scaling(own, period, target_load, grow_at, shrink_at)
     if pause > MAX_SECONDS or (pause and not is_central):
         raise InputError(
             f"a restart goes with {listing(CENTRAL_POLICIES)}, and lasts {MAX_SECONDS:,} s at most."
@@ -87,36 +81,34 @@ def simulate(
         peak=None if peak is None else argument("peak", peak).positive(units.parse_number),
         seconds=None if duration is None else seconds_of("duration", duration),
     )
-    _refuse_the_endless(pipeline, traces)
+    _refuse_too_large(pipeline, traces)
     _warn_of_fixed_sizes(pipeline)
     return Experiment(
         pipeline,
         traces,
-        central_policy(policy, scaling.period_seconds, target_load, pause)
-        if is_central
-        else scaling,
-        plan=_first_plan(pipeline, network, plan, traces, target_load) if network else None,
+        central_policy(policy, period, target_load, pause) if is_central else scaling,
+        plan=_initial_plan(pipeline, network, plan, traces, target_load) if network else None,
         slots=None if slots is None else argument("slots", slots).whole(1, MAX_REPLICAS),
         seed=argument("seed", seed).whole(0, 2**63),
         on_moment=on_moment,
     ).run()
 
 
-def _refuse_the_endless(pipeline: Pipeline, traces: Mapping[str, Trace]) -> None:
+def _refuse_too_large(pipeline: Pipeline, traces: Mapping[str, Trace]) -> None:
     seconds = max(trace.seconds for trace in traces.values())
     if seconds > MAX_SECONDS:
         raise InputError(
             f"the trace lasts {seconds:,.0f} s, and at most {MAX_SECONDS:,} s are simulated. "
             "Compress it, as with --duration 10min."
         )
-    most = {name: size_range(operator)[1] for name, operator in pipeline.operators.items()}
     totals = {name: trace.records_by(seconds) for name, trace in traces.items()}
-    work = needs_of(pipeline, totals, least_sizes(pipeline))
+    work = needs_of(pipeline, totals, operators.least_sizes(pipeline))
     fix = "Lower the load, as with --peak 5000."
-    for name, need in peak_needs(pipeline, traces).items():
+    for name, need in operators.peak_needs(pipeline, traces).items():
         if need.records > _MAX_PEAK:
             raise InputError(f"{name!r} would get over {_MAX_PEAK:,.0f} records/s. {fix}")
-        if (taken := work[name].replicas / most[name]) > MAX_SECONDS:
+        _, most = operators.size_range(pipeline.operators[name])
+        if (taken := work[name].replicas / most) > MAX_SECONDS:
             raise InputError(f"{name!r} would take {taken:,.0f} s to work off this load. {fix}")
     if (busy := sum(need.replicas for need in work.values())) > _MAX_WORK_SECONDS:
         raise InputError(
@@ -127,15 +119,15 @@ def _refuse_the_endless(pipeline: Pipeline, traces: Mapping[str, Trace]) -> None
 
 def _warn_of_fixed_sizes(pipeline: Pipeline) -> None:
     for name, operator in pipeline.operators.items():
-        least, most = size_range(operator)
+        least, most = operators.size_range(operator)
         if least < most and not operator.capacity:
             warnings.warn(f"{name!r} has no capacity, so it never needs to grow.", stacklevel=3)
-        elif least < most and not can_scale(pipeline, name):
+        elif least < most and not operators.can_scale(pipeline, name):
             message = f"{name!r} cannot scale with its groupings, and is sized for the peak."
             warnings.warn(message, stacklevel=3)
 
 
-def _first_plan(
+def _initial_plan(
     pipeline: Pipeline,
     network: Network,
     given: PlacementSource | None,
@@ -151,22 +143,22 @@ def _first_plan(
     }
     pipeline = replace(pipeline, operators=sized)
     if given is not None:
-        return _routed(planning.check(pipeline, network, given))
-    sizes = starting_sizes(pipeline, traces, target_load)
+        return _require_routes(planning.check(pipeline, network, given))
+    sizes = operators.starting_sizes(pipeline, traces, target_load)
     # Slots or a `local` stream may rule out the sizes that are needed, and then the planner picks.
     for shortfall in (0, math.inf):
-        operators = {
+        ranged = {
             name: replace(op, replicas=(int(max(op.replicas[0], size - shortfall)), size))
             if op.replicas
             else op
             for (name, op), size in zip(sized.items(), sizes.values(), strict=True)
         }
         with contextlib.suppress(NoPlacementError):
-            return _routed(planning.plan(replace(pipeline, operators=operators), network))
-    return _routed(planning.plan(pipeline, network))
+            return _require_routes(planning.plan(replace(pipeline, operators=ranged), network))
+    return _require_routes(planning.plan(pipeline, network))
 
 
-def _routed(plan: Plan) -> Plan:
+def _require_routes(plan: Plan) -> Plan:
     if not plan.mst_bps and plan.bottleneck:
         raise NoPlacementError(f"the placement needs {plan.bottleneck.describe()}.")
     return plan

@@ -23,16 +23,16 @@ _STAYING = (Phase.WAITING, Phase.ACTIVE, Phase.SPAWNING, Phase.ANNOUNCING)
 
 
 @dataclass(frozen=True)
-class Reading:
+class OperatorMetrics:
     """One operator's metrics. Work is counted in replicas that it keeps fully busy."""
 
     size: int
     offered: float
-    """The mean over the rule's window."""
+    """The offered work, as a mean over the policy's window."""
     lag: float
     """Replica-seconds of work that wait at the sources."""
     busy: float
-    """The mean since the last reading."""
+    """The work done, as a mean since the last decision."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,9 +40,9 @@ class CentralPolicy(ABC):
     interval: float
     target_load: float
     window: float = 0.0
-    """What metrics are averaged over, if that is longer than the interval."""
+    """Metrics are averaged over this long, or over the interval if that is longer."""
     settle: float = 0.0
-    """After an action, no other for this long."""
+    """After an action, it takes no other for this long."""
     restart: float = 0.0
     """How long the whole job stops at each action."""
     hold: float = 0.0
@@ -51,22 +51,26 @@ class CentralPolicy(ABC):
     """It does not shrink this soon after growing."""
 
     @abstractmethod
-    def size(self, reading: Reading) -> int: ...
+    def size(self, metrics: OperatorMetrics) -> int: ...
 
 
 class Ds2(CentralPolicy):
     """Kalavri et al., OSDI 2018: the target rate over the true rate of one replica."""
 
-    def size(self, reading: Reading) -> int:
-        return _up(reading.offered / self.target_load)
+    def size(self, metrics: OperatorMetrics) -> int:
+        return _round_up(metrics.offered / self.target_load)
 
 
 class Hpa(CentralPolicy):
     """Kubernetes' HorizontalPodAutoscaler, on utilisation, with its default scale-up limit."""
 
-    def size(self, reading: Reading) -> int:
-        size, wanted = reading.size, reading.busy / self.target_load
-        return size if abs(wanted / size - 1) <= 0.1 else min(_up(wanted), max(size + 4, 2 * size))
+    def size(self, metrics: OperatorMetrics) -> int:
+        size, wanted = metrics.size, metrics.busy / self.target_load
+        return (
+            size
+            if abs(wanted / size - 1) <= 0.1
+            else min(_round_up(wanted), max(size + 4, 2 * size))
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -78,21 +82,21 @@ class Flink(CentralPolicy):
     expected_restart: float
     most_shrinking: float = 0.6
 
-    def size(self, reading: Reading) -> int:
+    def size(self, metrics: OperatorMetrics) -> int:
         def needed(load: float, restart: float) -> float:
-            backlog = reading.lag + reading.offered * restart
-            return backlog / self.catch_up + reading.offered / min(max(load, 1e-9), 1)
+            backlog = metrics.lag + metrics.offered * restart
+            return backlog / self.catch_up + metrics.offered / min(max(load, 1e-9), 1)
 
         least = needed(self.target_load + self.boundary, 0)
         most = needed(self.target_load - self.boundary, self.expected_restart)
-        if least <= reading.size <= most:
-            return reading.size
+        if least <= metrics.size <= most:
+            return metrics.size
         wanted = needed(self.target_load, self.expected_restart)
-        return _up(max(wanted, reading.size * (1 - self.most_shrinking)))
+        return _round_up(max(wanted, metrics.size * (1 - self.most_shrinking)))
 
 
 def central_policy(name: str, period: float, target_load: float, restart: float) -> CentralPolicy:
-    """The published rule, deciding every period."""
+    """The policy of that name, set to decide every period."""
     if name == "ds2":
         return Ds2(interval=period, target_load=target_load, restart=restart)
     if name == "hpa":
@@ -111,101 +115,91 @@ CENTRAL_POLICIES = ("ds2", "hpa", "flink")
 
 
 class Controller:
+    """Runs a central policy, and orders replicas to duplicate or leave until the sizes match."""
+
     def __init__(
         self,
-        rule: CentralPolicy,
+        policy: CentralPolicy,
         simulator: Simulator,
         pipeline: Pipeline,
         traces: Mapping[str, Trace],
     ) -> None:
-        self._rule, self._simulator, self._pipeline, self._traces = (
-            rule,
-            simulator,
-            pipeline,
-            traces,
-        )
-        self._sizes = {name: len(simulator.actors[name]) for name in pipeline.operators}
-        self._scaling = [name for name in self._sizes if simulator.parts[name].spec.scales]
-        self._advice: dict[str, deque[tuple[float, int]]] = {
-            name: deque([(0.0, self._sizes[name])]) for name in self._scaling
-        }
+        self._policy, self._simulator = policy, simulator
+        self._pipeline, self._traces = pipeline, traces
+        self._sizes = {name: len(simulator.replicas[name]) for name in pipeline.operators}
+        self._scalable = [name for name in self._sizes if simulator.operators[name].spec.scales]
+        self._recommended = {name: deque([(0.0, self._sizes[name])]) for name in self._scalable}
         self._busy_seconds: dict[int, float] = {}
-        self._grew_at = dict.fromkeys(self._scaling, -math.inf)
-        self._calm_at = 0.0
-        simulator.every(rule.interval, self._decide)
+        self._grew_at = dict.fromkeys(self._scalable, -math.inf)
+        self._stable_at = 0.0
+        simulator.every(policy.interval, self._decide)
         simulator.every(_RECONCILE_SECONDS, self._reconcile)
 
     def _decide(self) -> None:
-        rule, simulator, now = self._rule, self._simulator, self._simulator.now
-        simulator.counters.control_messages += sum(
-            len(simulator.actors[name]) for name in self._sizes
-        )
-        readings = self._read()
-        if now < self._calm_at + rule.window:
+        policy, simulator, now = self._policy, self._simulator, self._simulator.now
+        simulator.counters.control_messages += sum(len(simulator.replicas[n]) for n in self._sizes)
+        metrics = self._measure()
+        if now < self._stable_at + policy.window:
             return
-        sizes = {name: self._size(name, readings[name]) for name in self._scaling}
+        sizes = {name: self._size(name, metrics[name]) for name in self._scalable}
         if any(size != self._sizes[name] for name, size in sizes.items()):
             self._sizes |= sizes
-            self._calm_at = now + rule.restart + rule.settle
-            simulator.pause(rule.restart)
+            self._stable_at = now + policy.restart + policy.settle
+            simulator.pause(policy.restart)
             self._reconcile()
 
-    def _read(self) -> dict[str, Reading]:
+    def _measure(self) -> dict[str, OperatorMetrics]:
         simulator, now = self._simulator, self._simulator.now
-        since = now - max(self._rule.window, self._rule.interval)
+        since = now - max(self._policy.window, self._policy.interval)
         rates = {name: trace.mean(since, now) for name, trace in self._traces.items()}
         waiting = {
-            name: sum(source.due(now) for source in simulator.sources if source.part.trace is trace)
+            name: sum(one.due(now) for one in simulator.sources if one.operator.trace is trace)
             for name, trace in self._traces.items()
         }
         offered = needs_of(self._pipeline, rates, self._sizes)
         lag = needs_of(self._pipeline, waiting, self._sizes)
         before, self._busy_seconds = self._busy_seconds, {}
-        readings = {}
-        for name in self._scaling:
-            actors = simulator.actors[name]
-            for id, actor in actors.items():
-                self._busy_seconds[id] = actor.busy_seconds - max(0.0, actor.busy_until - now)
-            busy = sum(self._busy_seconds[id] - before.get(id, 0.0) for id in actors)
-            speed = sum(actor.speed for actor in actors.values()) / len(actors) if actors else 1
-            readings[name] = Reading(
-                self._sizes[name],
-                offered[name].replicas / speed,
-                lag[name].replicas / speed,
-                busy / self._rule.interval,
-            )
-        return readings
+        metrics = {}
+        for name in self._scalable:
+            replicas = simulator.replicas[name]
+            for id, replica in replicas.items():
+                self._busy_seconds[id] = replica.busy_seconds - max(0.0, replica.busy_until - now)
+            busy = sum(self._busy_seconds[id] - before.get(id, 0.0) for id in replicas)
+            speed = sum(one.speed for one in replicas.values()) / len(replicas) if replicas else 1
+            work = offered[name].replicas / speed, lag[name].replicas / speed
+            metrics[name] = OperatorMetrics(self._sizes[name], *work, busy / self._policy.interval)
+        return metrics
 
-    def _size(self, name: str, reading: Reading) -> int:
-        rule, now, advice = self._rule, self._simulator.now, self._advice[name]
+    def _size(self, name: str, metrics: OperatorMetrics) -> int:
+        policy, now, history = self._policy, self._simulator.now, self._recommended[name]
         least, most = size_range(self._pipeline.operators[name])
-        size = min(max(rule.size(reading), least), most)
-        advice.append((now, size))
-        while advice[0][0] <= now - rule.hold and len(advice) > 1:
-            advice.popleft()
-        if size > reading.size:
+        size = min(max(policy.size(metrics), least), most)
+        history.append((now, size))
+        while history[0][0] <= now - policy.hold and len(history) > 1:
+            history.popleft()
+        if size > metrics.size:
             self._grew_at[name] = now
             return size
-        if now < self._grew_at[name] + rule.grace:
-            return reading.size
-        return min(reading.size, max(past for _, past in advice))
+        if now < self._grew_at[name] + policy.grace:
+            return metrics.size
+        return min(metrics.size, max(past for _, past in history))
 
     def _reconcile(self) -> None:
         simulator = self._simulator
-        for name in self._scaling:
+        for name in self._scalable:
             staying = [
-                one for one in simulator.actors[name].values() if one.replica.phase in _STAYING
+                one for one in simulator.replicas[name].values() if one.protocol.phase in _STAYING
             ]
             missing = self._sizes[name] - len(staying)
-            for actor in (staying if missing > 0 else reversed(staying)) if missing else ():
-                membership = actor.replica.membership
+            for replica in (staying if missing > 0 else reversed(staying)) if missing else ():
+                membership = replica.protocol.membership
                 change = min(missing, membership.permits or 0) if missing > 0 else max(missing, -1)
                 if change and membership.phase is Phase.ACTIVE:
-                    simulator.handle(actor, Scale(change))
+                    simulator.handle(replica, Scale(change))
                     if membership.phase is not Phase.ACTIVE:
                         simulator.counters.control_messages += 1
                         missing -= change
 
 
-def _up(replicas: float) -> int:
+def _round_up(replicas: float) -> int:
     return math.ceil(replicas - 1e-9)

@@ -29,22 +29,22 @@ class Need:
 
     records: float
     replicas: float
-    """How many of speed 1 it keeps busy."""
+    """How many replicas of speed 1 it keeps busy."""
     bits_out: float
 
 
 def needs_of(
     pipeline: Pipeline, rates: Mapping[str, float], sizes: Mapping[str, int]
 ) -> dict[str, Need]:
-    """`rates` are the sources'. `sizes` count only where a broadcast reaches every replica."""
+    """`rates` are by source. `sizes` matter only for a broadcast, which every replica gets."""
     needs: dict[str, Need] = {}
     records_out: dict[str, float] = {}
     for name, operator in pipeline.operators.items():
         records, bits = rates.get(name, 0.0), 0.0
         for stream in operator.inputs:
-            part = stream.fraction * (sizes[name] if stream.grouping == "broadcast" else 1)
-            records += records_out[stream.sender] * part
-            bits += needs[stream.sender].bits_out * part
+            fraction = stream.fraction * (sizes[name] if stream.grouping == "broadcast" else 1)
+            records += records_out[stream.sender] * fraction
+            bits += needs[stream.sender].bits_out * fraction
         seconds, records_out[name], bits_out = work_on(operator, records, bits)
         needs[name] = Need(records, seconds, bits_out)
     return needs

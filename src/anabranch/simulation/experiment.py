@@ -9,14 +9,9 @@ from anabranch.model.pipeline import MAX_REPLICAS, Pipeline
 from anabranch.model.placement.plan import Plan
 from anabranch.model.trace import Trace
 from anabranch.protocol.autoscale.policy import Scaling
+from anabranch.simulation import operators
 from anabranch.simulation.central import CentralPolicy, Controller
 from anabranch.simulation.links import Links
-from anabranch.simulation.operators import (
-    OperatorBuilder,
-    batch_seconds_for,
-    least_sizes,
-    starting_sizes,
-)
 from anabranch.simulation.recorder import Recorder
 from anabranch.simulation.result import Simulation
 from anabranch.simulation.simulator import Simulator
@@ -42,42 +37,40 @@ class Experiment:
         """`traces` are by source. Without a plan, one node holds everything."""
         scaling = policy if isinstance(policy, Scaling) else None
         period = policy.period_seconds if isinstance(policy, Scaling) else policy.interval
-        sizes = starting_sizes(pipeline, traces, policy.target_load)
+        sizes = operators.starting_sizes(pipeline, traces, policy.target_load)
         if plan:
             placement, nodes = plan.placement, plan.network.nodes
         else:
-            sizes = _within(slots, sizes, pipeline)
+            sizes = _fit_to_slots(slots, sizes, pipeline)
             placement = {name: {_ONLY_NODE: size} for name, size in sizes.items()}
             nodes = (Node(_ONLY_NODE, slots or MAX_REPLICAS * len(sizes)),)
-        batch_seconds = batch_seconds or batch_seconds_for(pipeline, traces, sizes, period)
-        builder = OperatorBuilder(
+        batch_seconds = batch_seconds or operators.batch_seconds(pipeline, traces, sizes, period)
+        builder = operators.OperatorBuilder(
             pipeline, traces, placement, plan, scaling, batch_seconds, backpressure, moves
         )
-        operators = builder.operators()
-        self.simulator = Simulator(
-            operators, nodes, Links(plan.network) if plan else None, batch_seconds, seed
-        )
+        links = Links(plan.network) if plan else None
+        self.simulator = Simulator(builder.build(), nodes, links, batch_seconds, seed)
         self._recorder = Recorder(self.simulator, pipeline, traces, placement, on_moment)
         if isinstance(policy, CentralPolicy):
             Controller(policy, self.simulator, pipeline, traces)
         name = scaling.policy if scaling else type(policy).__name__.lower()
-        self._facts = name, seed, batch_seconds, plan
+        self._settings = name, seed, batch_seconds, plan
 
     def run(self) -> Simulation:
         self.simulator.run()
-        return self._recorder.result(*self._facts)
+        return self._recorder.result(*self._settings)
 
 
-def _within(slots: int | None, sizes: dict[str, int], pipeline: Pipeline) -> dict[str, int]:
-    """Where slots are short, every operator gets the same part of what it needs above its least."""
+def _fit_to_slots(slots: int | None, sizes: dict[str, int], pipeline: Pipeline) -> dict[str, int]:
+    """If slots are short, each operator gets the same fraction of its need above its minimum."""
     if slots is None or sum(sizes.values()) <= slots:
         return sizes
-    least = least_sizes(pipeline)
+    least = operators.least_sizes(pipeline)
     needed = sum(least.values())
     if slots < needed:
         raise NoPlacementError(
             f"the pipeline has at least {counted(needed, 'replica')} and {counted(slots, 'slot')}. "
             f"Give it {needed} or more."
         )
-    part = (slots - needed) / (sum(sizes.values()) - needed)
-    return {name: least[name] + int(part * (size - least[name])) for name, size in sizes.items()}
+    fraction = (slots - needed) / (sum(sizes.values()) - needed)
+    return {name: least[name] + int(fraction * (sizes[name] - least[name])) for name in sizes}

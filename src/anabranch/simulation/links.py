@@ -17,7 +17,7 @@ class _SharedLink:
 class Links:
     """Each link, uplink and downlink serves bits first come, first served.
 
-    A batch takes its place on all of them at once, and arrives when the slowest has passed it.
+    A batch queues on all those of its route at once, and arrives when the slowest has sent it.
     So a resource is never idle while it has work, and carries exactly its bandwidth.
     """
 
@@ -28,14 +28,14 @@ class Links:
         self._path = cache(self._new_path)
 
     def narrow(self, sender: str, receiver: str, bps: float) -> None:
-        """From now on this link carries so much, whatever the network states."""
+        """From now on this link carries `bps`, whatever the network file states."""
         key = "link", self._network.index[sender], self._network.index[receiver]
         self._resources.setdefault(key, _SharedLink(bps)).bps = bps
 
-    def carry(
+    def transmit(
         self, now: float, channel: tuple[int, int], nodes: tuple[str, str], bits: float
     ) -> tuple[float, float]:
-        """When it arrives, and how long its channel was busy with it and nothing earlier.
+        """When a message arrives, and how long its channel was busy with that message alone.
 
         Control messages have no bits, and wait only for what is ahead on their own channel.
         """

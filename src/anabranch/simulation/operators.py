@@ -11,15 +11,11 @@ from anabranch.model.placement.plan import Plan
 from anabranch.model.trace import Trace
 from anabranch.protocol.autoscale.policy import Scaling
 from anabranch.protocol.limits import ReplicaLimits
-from anabranch.protocol.operator_spec import (
-    OperatorSpec,
-    can_rescale,
-    operator_specs,
-)
+from anabranch.protocol.operator_spec import OperatorSpec, can_rescale, operator_specs
 from anabranch.protocol.placement.view import PlacementView, placement_views
 from anabranch.simulation.costs import Need, needs_of
 
-# Names that no file can hold.
+# The NUL keeps these names apart from any in a pipeline file.
 _FEEDER, _DRAIN = "{}\0input", "{}\0output"
 _BATCHES_WANTED = 40_000
 _SHORTEST_BATCH_SECONDS, _LONGEST_BATCH_SECONDS = 0.05, 0.5
@@ -27,12 +23,12 @@ _SHORTEST_BATCH_SECONDS, _LONGEST_BATCH_SECONDS = 0.05, 0.5
 
 @dataclass(frozen=True)
 class SimulatedOperator:
-    operator: Operator
+    definition: Operator
     spec: OperatorSpec
     fractions: list[float]
-    """For each route."""
+    """The fraction of its output that goes on each route."""
     trace: Trace | None
-    is_outside: bool
+    is_external: bool
     """It stands for a broker or a database, takes no slot, and uses no link."""
     is_sink: bool
 
@@ -61,7 +57,7 @@ def peak_needs(pipeline: Pipeline, traces: Mapping[str, Trace]) -> dict[str, Nee
 def starting_sizes(
     pipeline: Pipeline, traces: Mapping[str, Trace], target_load: float
 ) -> dict[str, int]:
-    """What the first rate needs; or the highest, for an operator that cannot change its size."""
+    """The sizes that the first rate needs. An operator that cannot scale is sized for the peak."""
     least = least_sizes(pipeline)
     first = needs_of(pipeline, {name: trace.rates[0] for name, trace in traces.items()}, least)
     peak = peak_needs(pipeline, traces)
@@ -73,7 +69,7 @@ def starting_sizes(
     return sizes
 
 
-def batch_seconds_for(
+def batch_seconds(
     pipeline: Pipeline, traces: Mapping[str, Trace], sizes: Mapping[str, int], period: float
 ) -> float:
     """Coarser batches keep a large simulation quick, and add to the delay that it reports."""
@@ -95,38 +91,38 @@ class OperatorBuilder:
     """None under a central policy."""
     batch_seconds: float
     backpressure: bool
-    """Without it queues have no bound, as in the slides."""
+    """Without it queues have no bound, as Belkhiria and Tedeschi assume."""
     moves: bool
 
-    def operators(self) -> dict[str, SimulatedOperator]:
+    def build(self) -> dict[str, SimulatedOperator]:
         original, plan, slices = self.pipeline, self.plan, self._slices()
-        scaling = [name for name in original.operators if can_scale(original, name)]
+        scalable = [name for name in original.operators if can_scale(original, name)]
         read = {one.sender for operator in original.operators.values() for one in operator.inputs}
         ends = [n for n, op in original.operators.items() if not op.inputs or n not in read]
         anchored = ends if self.moves else original.operators
-        views = (
-            placement_views(plan.pipeline, plan.network, self.placement, anchored) if plan else {}
-        )
+        views = {}
+        if plan:
+            views = placement_views(plan.pipeline, plan.network, self.placement, anchored)
         # A replica that scales needs neighbours on both sides. So a source that scales is fed by
         # an operator outside the pipeline, and a sink that scales feeds one.
         operators, traces, order = {}, dict(self.traces), []
         for name, operator in original.operators.items():
-            operators[name], feeder, drain = operator, _FEEDER.format(name), _DRAIN.format(name)
-            if name in scaling and name in traces:
-                del operators[name]
+            feeder, drain = _FEEDER.format(name), _DRAIN.format(name)
+            if name in scalable and name in traces:
                 operators[feeder] = Operator(feeder)
-                operators[name] = replace(operator, inputs=(Input(feeder),))
+                operator = replace(operator, inputs=(Input(feeder),))
                 traces[feeder], slices[feeder] = traces.pop(name), slices[name]
-            if name in scaling and name not in read:
+            operators[name] = operator
+            if name in scalable and name not in read:
                 operators[drain], slices[drain] = Operator(drain, (Input(name, fraction=0.0),)), 1
             order += [one for one in (feeder, drain, name) if one in operators]
         specs = operator_specs(
             Pipeline(original.name, operators),
             {name: self.placement.get(name, {"": 1}) for name in operators},
             self.scaling,
-            {name: size_range(operators[name]) for name in scaling},
+            {name: size_range(operators[name]) for name in scalable},
             views,
-            original.operators.keys() - scaling if plan else (),
+            original.operators.keys() - scalable if plan else (),
         )
         simulated = {}
         for name in order:
@@ -138,7 +134,7 @@ class OperatorBuilder:
                 replace(spec, limits=self._limits(slice, views.get(name))),
                 [i.fraction for op in operators.values() for i in op.inputs if i.sender == name],
                 traces.get(name),
-                is_outside=name not in original.operators,
+                is_external=name not in original.operators,
                 is_sink=name in original.operators and name not in read,
             )
         return simulated
@@ -147,12 +143,11 @@ class OperatorBuilder:
         """A batch's worth of work, or twice a replica's share of the peak input if that is less."""
         sizes = replica_counts(self.placement)
         peaks = {name: trace.peak for name, trace in self.traces.items()}
-        return {
-            name: max(
-                1, round(self.batch_seconds * need.records / max(need.replicas, sizes[name] / 2))
-            )
-            for name, need in needs_of(self.pipeline, peaks, sizes).items()
-        }
+        slices = {}
+        for name, need in needs_of(self.pipeline, peaks, sizes).items():
+            records = self.batch_seconds * need.records / max(need.replicas, sizes[name] / 2)
+            slices[name] = max(1, round(records))
+        return slices
 
     def _limits(self, slice: int, view: PlacementView | None) -> ReplicaLimits:
         round_trip = view.round_trip if view else 0.0

@@ -1,4 +1,4 @@
-"""Watches a simulation, and sums it up."""
+"""Samples a simulation while it runs, and builds its result."""
 
 import math
 from collections import Counter
@@ -19,7 +19,7 @@ from anabranch.simulation.simulator import Simulator
 MAX_SECONDS = 200_000
 _STARTING_OR_DONE = (Phase.WAITING, Phase.DEPARTING)
 _LEAVING = (Phase.CLOSING, Phase.DRAINING, Phase.DEPARTING)
-_LOOKS_PER_SECOND = 4
+_SAMPLES_PER_SECOND = 4
 
 
 class Recorder:
@@ -41,16 +41,16 @@ class Recorder:
         self._peaks = Counter(self._sizes)
         self._under = self._over = 0.0
         self._before = (0, 0)
-        self._scaling = [name for name in pipeline.operators if simulator.parts[name].spec.scales]
+        self._scalable = [n for n in pipeline.operators if simulator.operators[n].spec.scales]
         simulator.every(1, self._record, first=0)
-        simulator.every(1 / _LOOKS_PER_SECOND, self._count_cost)
+        simulator.every(1 / _SAMPLES_PER_SECOND, self._count_cost)
 
     def result(self, policy: str, seed: int, batch_seconds: float, plan: Plan | None) -> Simulation:
         simulator, counters = self._simulator, self._simulator.counters
         operators = {
             name: OperatorSummary(
                 self._peaks[name],
-                replica_seconds / max(simulator.now, 1 / _LOOKS_PER_SECOND),
+                replica_seconds / max(simulator.now, 1 / _SAMPLES_PER_SECOND),
                 counters.duplications[name],
                 counters.deletions[name],
                 counters.moves[name],
@@ -83,11 +83,9 @@ class Recorder:
     def _count_cost(self) -> None:
         """A replica costs from when it gets its slot until it stops taking input."""
         for name in self._replica_seconds:
-            phases = [
-                actor.replica.membership.phase for actor in self._simulator.actors[name].values()
-            ]
+            phases = [one.protocol.phase for one in self._simulator.replicas[name].values()]
             staying = len(phases) - sum(map(phases.count, _LEAVING))
-            self._replica_seconds[name] += staying / _LOOKS_PER_SECOND
+            self._replica_seconds[name] += staying / _SAMPLES_PER_SECOND
 
     def _record(self) -> None:
         simulator, now = self._simulator, self._simulator.now
@@ -97,31 +95,20 @@ class Recorder:
                 "Lower its peak, or allow more replicas."
             )
         rates = {name: trace.mean(now - 1, now) for name, trace in self._traces.items()}
-        load = {
-            n: need.replicas for n, need in needs_of(self._pipeline, rates, self._sizes).items()
-        }
-        speeds = {
-            name: [
-                actor.speed
-                for actor in simulator.actors[name].values()
-                if actor.replica.membership.phase not in _STARTING_OR_DONE
-            ]
-            for name in load
-        }
+        needs = needs_of(self._pipeline, rates, self._sizes)
+        load = {name: need.replicas for name, need in needs.items()}
+        speeds = {name: self._working_speeds(name) for name in load}
         replicas = {name: len(speeds[name]) for name in load} if now else dict(self._sizes)
         self._peaks |= Counter(replicas)
-        for name in self._scaling if 0 < now <= self._seconds else ():
-            capacity, share = sum(speeds[name]), 1 / len(self._scaling)
+        for name in self._scalable if 0 < now <= self._seconds else ():
+            capacity, share = sum(speeds[name]), 1 / len(self._scalable)
             self._under += share * (capacity < load[name])
             spare = capacity - min(speeds[name], default=math.inf)
-            self._over += share * (
-                len(speeds[name]) > 1 and spare * Scaling.shrink_at >= load[name]
-            )
+            has_spare = len(speeds[name]) > 1 and spare * Scaling.shrink_at >= load[name]
+            self._over += share * has_spare
         counters, (records_out, messages) = simulator.counters, self._before
         self._before = counters.records_out, counters.control_messages
-        backlog = simulator.tracker.outstanding + sum(
-            source.due(now) for source in simulator.sources
-        )
+        backlog = simulator.tracker.outstanding + sum(one.due(now) for one in simulator.sources)
         moment = Moment(
             now,
             replicas,
@@ -136,14 +123,19 @@ class Recorder:
         if self._on_moment:
             self._on_moment(moment)
 
+    def _working_speeds(self, name: str) -> list[float]:
+        replicas = self._simulator.replicas[name].values()
+        return [one.speed for one in replicas if one.protocol.phase not in _STARTING_OR_DONE]
+
     def _gather_notes(self) -> None:
-        actors = (actor for pool in self._simulator.actors.values() for actor in pool.values())
-        causes = (one for a in actors if a.peer.is_reporter for one in a.replica.notes.items())
+        pools = self._simulator.replicas.values()
+        reporters = (one for pool in pools for one in pool.values() if one.peer.is_reporter)
+        causes = (cause for one in reporters for cause in one.protocol.notes.items())
         self._notes += self._deduplicator.new_notes(causes, self._simulator.now)
 
 
-def _percentile(delays: list[tuple[float, int]], part: float) -> float:
-    left = part * sum(records for _, records in delays)
+def _percentile(delays: list[tuple[float, int]], fraction: float) -> float:
+    left = fraction * sum(records for _, records in delays)
     for seconds, records in delays:
         left -= records
         if left <= 0:

@@ -5,7 +5,7 @@ import math
 from anabranch.protocol.limits import ReplicaLimits
 
 _SAMPLES_PER_PERIOD = 4
-_FADE = 0.85
+_DECAY = 0.85
 _LEAST_RECORDS = 30
 _LEAST_CHANGE = 0.15
 _MOST_PAUSE = 2.0
@@ -54,7 +54,7 @@ class CapacityEstimator:
         self._records, self._busy = 0, 0.0
         self._all_records = self._all_busy = 0.0
         self._noise = 0.0
-        self._surprise = 0.0
+        self._outlier = 0.0
 
     def note(self, records: int, seconds: float, now: float) -> None:
         if seconds <= 0:
@@ -62,24 +62,24 @@ class CapacityEstimator:
         self._records += records
         self._busy += seconds
         if self._records and now - self._opened_at >= self._sample_seconds:
-            self._take(self._records, self._busy)
+            self._add_sample(self._records, self._busy)
             self._opened_at, self._records, self._busy = now, 0, 0.0
 
-    def _take(self, records: int, busy: float) -> None:
+    def _add_sample(self, records: int, busy: float) -> None:
         error = math.log(records / busy / self.capacity) if self.capacity else 0.0
         tolerance = _LEAST_CHANGE + 3 * self._noise
         self._noise += 0.1 * (min(abs(error), tolerance) - self._noise)
-        surprise, earlier = error * (abs(error) > tolerance), self._surprise
-        if surprise * earlier > 0:
-            # Twice running is a change. The milder counts, since the other may hold a pause.
-            self.capacity *= math.exp(min(surprise, earlier, key=abs))
+        outlier, earlier = error * (abs(error) > tolerance), self._outlier
+        if outlier * earlier > 0:
+            # Two outliers in a row are a real change. Take the milder: the other may be a pause.
+            self.capacity *= math.exp(min(outlier, earlier, key=abs))
             self._all_records, self._all_busy = records, records / self.capacity
-            self._surprise = 0.0
+            self._outlier = 0.0
             return
-        if surprise < 0:
+        if outlier < 0:
             busy = min(busy, max(_MOST_PAUSE, math.exp(tolerance)) * records / self.capacity)
-        fade = max(_FADE, 1 - records / _LEAST_RECORDS)
-        self._all_records = fade * self._all_records + records
-        self._all_busy = fade * self._all_busy + busy
+        decay = max(_DECAY, 1 - records / _LEAST_RECORDS)
+        self._all_records = decay * self._all_records + records
+        self._all_busy = decay * self._all_busy + busy
         before, self.capacity = self.capacity, self._all_records / self._all_busy
-        self._surprise = surprise and error + math.log(before / self.capacity)
+        self._outlier = outlier and error + math.log(before / self.capacity)

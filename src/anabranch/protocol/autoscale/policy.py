@@ -1,4 +1,4 @@
-"""When a replica duplicates or deletes itself."""
+"""The settings of autoscaling, and the `probabilistic` policy."""
 
 import math
 from dataclasses import dataclass
@@ -32,15 +32,14 @@ class Scaling:
 
 
 class Probabilistic:
-    """The rule of Belkhiria and Tedeschi.
+    """The policy of Belkhiria and Tedeschi.
 
     If every one of n replicas sees this load, the operator should have `n * load / target`. Each
-    makes up its own share of the difference by chance, and so needs to know no sibling.
+    replica makes its share of the difference at random, so it needs to know no sibling.
     """
 
     def __init__(self, scaling: Scaling, random: Random) -> None:
-        self._scaling = scaling
-        self._random = random
+        self._scaling, self._random = scaling, random
         self.reason = ""
 
     def decide(self, load: float) -> int:

@@ -1,7 +1,7 @@
 """What neighbours tell each other about load, under the `lookahead` policy.
 
-A pool is the replicas that share an input: an operator's, or behind `local` those on one node.
-Rates are records per second at the input of the pool that they describe.
+A pool is the replicas that share an input: all of an operator's, or those on one node if it has a
+`local` stream. Rates are records per second at the input of the pool that they describe.
 """
 
 import math
@@ -18,26 +18,27 @@ UNLIMITED = 2**31
 class Demand(Struct, frozen=True, array_like=True):
     rate: float = 0.0
     """What is offered, whether or not it gets through."""
-    urgent: float = 0.0
-    """That, and enough on top to clear the backlog in good time."""
-    keep: float = 0.0
-    """Do not shrink below what this needs. Infinite while there is a backlog."""
+    catch_up: float = 0.0
+    """The rate, and enough on top to clear the backlog in good time."""
+    floor: float = 0.0
+    """The pool must not shrink below what this rate needs. Infinite while there is a backlog."""
     is_unpaced: bool = False
-    """It comes from a file, which would give more if it were let."""
+    """The input has no pace of its own, like a file: it comes as fast as it is read."""
 
     def __add__(self, other: "Demand") -> "Demand":
-        rates = self.rate + other.rate, self.urgent + other.urgent, self.keep + other.keep
+        rates = self.rate + other.rate, self.catch_up + other.catch_up, self.floor + other.floor
         return Demand(*rates, self.is_unpaced or other.is_unpaced)
 
     def times(self, factor: float) -> "Demand":
         if not factor:
             return Demand()
-        return Demand(self.rate * factor, self.urgent * factor, self.keep * factor, self.is_unpaced)
+        rates = self.rate * factor, self.catch_up * factor, self.floor * factor
+        return Demand(*rates, self.is_unpaced)
 
-    def within(self, limit: float) -> "Demand":
+    def capped(self, limit: float) -> "Demand":
         if not limit:  # A standstill says nothing about the size that will be needed after it.
-            return Demand(keep=math.inf)
-        rates = min(self.rate, limit), min(self.urgent, limit), min(self.keep, limit)
+            return Demand(floor=math.inf)
+        rates = min(self.rate, limit), min(self.catch_up, limit), min(self.floor, limit)
         return Demand(*rates, self.is_unpaced)
 
 
@@ -48,27 +49,27 @@ class PoolSummary(Struct, frozen=True, array_like=True):
     capacity: float
     """0 until some replica has measured its own."""
     starting: int
-    most: int
+    max_size: int
     """The size past which replicas have added nothing."""
-    bound: float
-    """The most that it can take, if it cannot grow."""
-    onward: float
+    limit: float
+    """The most that the pool can take. While it can grow, only a hot key limits that."""
+    downstream_limit: float
     """The most that the operators after it can take."""
-    hot: float
+    hot_key_limit: float
     """The input at which its busiest key group alone fills a replica."""
-    places: tuple[tuple[str, int], ...] = ()
-    """Its working replicas by node."""
+    by_node: tuple[tuple[str, int], ...] = ()
+    """How many working replicas it has on each node."""
     is_link_bound: bool = False
 
 
 class Rank(Struct, frozen=True, array_like=True):
-    """One replica's place in its pool."""
+    """One replica's position in the orders in which its pool grows and shrinks."""
 
     copies_ahead: int
     """How many copies the siblings that grow before it can make."""
     leavers_ahead: int
     capacity_ahead: float
-    """Of the siblings that leave before it, and its own."""
+    """The capacity of the siblings that leave before it, plus its own."""
     is_newest_on_node: bool = False
 
 
@@ -86,20 +87,20 @@ class CapacityReport(WireMessage, frozen=True):
     """From a replica to the reporters before it. Only a reporter fills in the last three fields."""
 
     capacity: float = 0.0
-    room: int = 0
+    permits: int = 0
     """How many copies it may make now."""
     starting: int = 0
     refused: bool = False
     """The hosts had no slot for a copy that it still wants."""
     is_leaving: bool = False
     cost: float = 0.0
-    """How much it asks of its worst link."""
+    """How heavily it loads its worst link."""
     full_link: tuple[str, str] | None = None
-    onward: float = math.inf
+    downstream_limit: float = math.inf
     bottleneck: str = ""
-    """The operator that sets `onward`."""
+    """The operator that sets `downstream_limit`."""
     share: float = 1.0
-    """The receiver's part of all that the sender's pool is offered."""
+    """The receiver's share of all that the sender's pool is offered."""
 
 
 LoadReport = DemandReport | CapacityReport
@@ -125,7 +126,7 @@ class ReplicaMetrics(Protocol):
 
     @property
     def links(self) -> tuple[float, tuple[str, str] | None]:
-        """Its cost, and a link that holds its input back."""
+        """How heavily it loads its worst link, and a full link that holds its input back."""
 
     def has_credit(self, reader: Peer) -> bool: ...
 
@@ -134,8 +135,8 @@ class ReplicaMetrics(Protocol):
         """It is handing its key groups over, in order to leave."""
 
     def shares(self, route: int) -> tuple[Mapping[int, float], float]:
-        """Each reader's part of a rigid route's records, and that of the busiest key group."""
+        """Each reader's share of a rigid route's records, and the busiest key group's share."""
 
 
 def differ(old: float, new: float, tolerance: float) -> bool:
-    return old != new and not math.isclose(old, new, rel_tol=tolerance)
+    return not math.isclose(old, new, rel_tol=tolerance)

@@ -7,7 +7,7 @@ from anabranch.protocol.autoscale.reports import UNLIMITED
 
 _LEAST_GROWTH = 1.1
 _LEAST_GAIN = 0.3
-# Crowding leaves the total about as it was. A total that falls means dearer records.
+# Saturation leaves the total capacity about as it was. If it falls, records have become costlier.
 _LEAST_TOTAL = 0.7
 _OUTDATED, _SETTLING_PERIODS = 2.0, 3
 _FIRST_WAIT_PERIODS, _LONGEST_WAIT_PERIODS = 8, 64
@@ -15,10 +15,10 @@ _FIRST_WAIT_PERIODS, _LONGEST_WAIT_PERIODS = 8, 64
 
 class SaturationDetector:
     def __init__(self, period_seconds: float) -> None:
-        self.useful: int | None = None
+        self.useful_size: int | None = None
         """The size that is worth having, if a larger one has been seen to add nothing."""
-        self.most = UNLIMITED
-        """That size, or now and then a little more, to see whether it still holds."""
+        self.max_size = UNLIMITED
+        """The useful size, or now and then a little more, to test whether that still holds."""
         self._period = period_seconds
         self._before: Mapping[int, float] = {}
         self._members: frozenset[int] = frozenset()
@@ -34,32 +34,33 @@ class SaturationDetector:
             return
         if self._before and self._members > self._before.keys():
             if now < self._changed_at + 0.75 * self._period:
-                return  # The old replicas have yet to feel the new.
+                return  # The new replicas have not had time to slow the old ones down.
             if len(capacities) >= _LEAST_GROWTH * len(self._before):
-                self._judge(now, capacities)
+                self._check_growth(now, capacities)
         self._before = capacities
-        # Another total means other records or freed cores, of which the verdict says nothing.
-        # But just after a shrink, those that stay still report what they managed in the crowd.
-        is_outdated = now > self._changed_at + _SETTLING_PERIODS * self._period and not (
-            1 / _OUTDATED < sum(capacities.values()) / self._total < _OUTDATED
-        )
-        if self.useful and (len(capacities) < self.useful or is_outdated):
-            self._forget()
-        elif self.useful and now >= self._retry_at:
-            self.most = math.ceil(1.25 * self.useful)
+        # A very different total means other records or freed cores, so the finding is out of date.
+        # Just after a shrink, though, the remaining replicas still report their slowed capacity.
+        has_settled = now > self._changed_at + _SETTLING_PERIODS * self._period
+        is_similar = 1 / _OUTDATED < sum(capacities.values()) / self._total < _OUTDATED
+        is_outdated = has_settled and not is_similar
+        if self.useful_size and (len(capacities) < self.useful_size or is_outdated):
+            self._reset()
+        elif self.useful_size and now >= self._retry_at:
+            self.max_size = math.ceil(1.25 * self.useful_size)
 
-    def _judge(self, now: float, capacities: Mapping[int, float]) -> None:
+    def _check_growth(self, now: float, capacities: Mapping[int, float]) -> None:
         before, total = sum(self._before.values()), sum(capacities.values())
-        of_the_old = sum(capacities[id] for id in self._before)
+        old_total = sum(capacities[id] for id in self._before)
         # What the new ones would add if nobody had slowed down, whatever their nodes' speed.
-        promised = (total - of_the_old) * before / of_the_old
-        if not _LEAST_TOTAL * before < total < before + _LEAST_GAIN * promised:
-            self._forget()
+        expected_gain = (total - old_total) * before / old_total
+        if not _LEAST_TOTAL * before < total < before + _LEAST_GAIN * expected_gain:
+            self._reset()
             return
         size, self._total = len(self._before), total
-        self.most = self.useful = self.useful or max(size, math.ceil(size * total / before - 0.1))
+        self.useful_size = self.useful_size or max(size, math.ceil(size * total / before - 0.1))
+        self.max_size = self.useful_size
         self._retry_at = now + self._wait_periods * self._period
         self._wait_periods = min(2 * self._wait_periods, _LONGEST_WAIT_PERIODS)
 
-    def _forget(self) -> None:
-        self.useful, self.most, self._wait_periods = None, UNLIMITED, _FIRST_WAIT_PERIODS
+    def _reset(self) -> None:
+        self.useful_size, self.max_size, self._wait_periods = None, UNLIMITED, _FIRST_WAIT_PERIODS

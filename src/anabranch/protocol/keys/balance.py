@@ -3,14 +3,14 @@
 from collections.abc import Mapping, Sequence
 
 # Groups with no traffic still count a little, since traffic shifts and their state takes room.
-_EVEN_PART = 0.25
+_EVEN_SHARE = 0.25
 _LEAST_GAIN = 0.02
 
 
 def weights_of(traffic: Sequence[float]) -> list[float]:
     total = sum(traffic)
-    even = (_EVEN_PART if total else 1) / len(traffic)
-    return [even + (1 - _EVEN_PART) * part / (total or 1) for part in traffic]
+    even = (_EVEN_SHARE if total else 1) / len(traffic)
+    return [even + (1 - _EVEN_SHARE) * records / (total or 1) for records in traffic]
 
 
 def rebalanced(
@@ -26,25 +26,25 @@ def rebalanced(
         groups[id].append(group)
         loads[id] += weights[group] / speeds[id]
 
-    orphans = [group for group, id in enumerate(owners) if id not in speeds]
+    unowned = [group for group, id in enumerate(owners) if id not in speeds]
     for group, id in enumerate(owners):
         if id in speeds:
             assign(group, id)
-    for group in sorted(orphans, key=lambda group: -weights[group]):
+    for group in sorted(unowned, key=lambda group: -weights[group]):
         assign(group, min(loads, key=lambda id: loads[id] + weights[group] / speeds[id]))
     fair = sum(weights) / sum(speeds.values())
     # When owners leave, only their groups move.
-    givers = [] if orphans else [id for id in speeds if loads[id] > fair * (1 + _LEAST_GAIN)]
+    givers = [] if unowned else [id for id in speeds if loads[id] > fair * (1 + _LEAST_GAIN)]
     while givers:
-        giver, channel = max(givers, key=loads.__getitem__), min(loads, key=loads.__getitem__)
-        # The heaviest group that fills neither past the other, so that the fewest move.
-        room = (loads[giver] - loads[channel]) / (1 / speeds[giver] + 1 / speeds[channel]) + 1e-12
-        fitting = [group for group in groups[giver] if weights[group] <= room]
+        giver, receiver = max(givers, key=loads.__getitem__), min(loads, key=loads.__getitem__)
+        # Move the heaviest group that leaves the receiver no fuller than the giver, so few move.
+        gap = (loads[giver] - loads[receiver]) / (1 / speeds[giver] + 1 / speeds[receiver]) + 1e-12
+        fitting = [group for group in groups[giver] if weights[group] <= gap]
         if not fitting or loads[giver] <= fair * (1 + 1e-9):
             givers.remove(giver)
             continue
         group = max(fitting, key=lambda group: (weights[group], group))
         groups[giver].remove(group)
         loads[giver] -= weights[group] / speeds[giver]
-        assign(group, channel)
+        assign(group, receiver)
     return result

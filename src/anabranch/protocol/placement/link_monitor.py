@@ -16,8 +16,8 @@ from anabranch.protocol.placement.node_selector import NodeSelector
 from anabranch.protocol.placement.view import NodeIndices, PlacementView
 
 _FULL = 0.8
-_NEWS, _STILL_AS_NARROW = 0.2, 2.0
-_WINDOW_PERIODS, _REMEMBERED_PERIODS = 2, 300
+_DROP_TO_REPORT, _RISE_TO_IGNORE = 0.2, 2.0
+_WINDOW_PERIODS, _EXPIRY_PERIODS = 2, 300
 
 _NamedLink = tuple[str, str]
 
@@ -27,7 +27,7 @@ class LinkMonitor:
         self.view = view
         self.now = 0.0
         self.cost = 0.0
-        """How much this replica asks of its worst link. The costliest of a pool leaves first."""
+        """How heavily this replica loads its worst link. The highest in a pool leaves first."""
         self.full_link: _NamedLink | None = None
         """A link that holds this replica's input back just now."""
         self.congested_link, self.congested_until = ("", ""), 0.0
@@ -40,8 +40,8 @@ class LinkMonitor:
         self._membership, self._period = membership, period_seconds
         self._pool: Mapping[str, int] = {}
         self._measured: dict[_NamedLink, tuple[float, float]] = {}
-        """Bits per second, and when that was heard."""
-        self._suspected: dict[str, float] = {}
+        """Bits per second, and when that was last reported."""
+        self._unconfirmed_bps: dict[str, float] = {}
         self._updates: dict[str, PlacementUpdate] = {}
         self._carried: dict[Peer, list[float]] = defaultdict(lambda: [0.0, 0.0])
         """By sender, the bits and the busy seconds of its channel in the present window."""
@@ -69,27 +69,27 @@ class LinkMonitor:
         if known and known.version >= message.version:
             return []
         self._updates[message.operator], self.has_changed = message, True
-        placement = {**self.view.placement, message.operator: dict(message.places)}
+        placement = {**self.view.placement, message.operator: dict(message.by_node)}
         self.view = replace(self.view, placement=placement)
-        return self._pass_on(message, message)
+        return self._forward(message, message)
 
     def receive_bottleneck(self, message: Bottleneck) -> list[Send]:
         link = message.sender, message.receiver
         if message.is_current and message.sender == self._membership.me.node:
             self._note_congestion(link)
-        if not self._remember(link, message.bps):
+        if not self._note_bandwidth(link, message.bps):
             return []
         up = Bottleneck(*link, message.bps, False, True) if message.goes_upstream else None
-        return self._pass_on(up, Bottleneck(*link, message.bps, False))
+        return self._forward(up, Bottleneck(*link, message.bps, False))
 
     def share_with(self, copies: Sequence[Peer]) -> list[Send]:
-        """Without these, a replacement would take the link that its parent left for a good one."""
+        """Tell copies what is known here, or they would trust a link that is known to be slow."""
         known = [Bottleneck(*link, bps, False) for link, (bps, _) in self._measured.items()]
         return [Send(copy, one) for copy in copies for one in (*known, *self._updates.values())]
 
     def tick(self, now: float, is_behind: bool) -> list[Send]:
-        self.now, oldest = now, now - _REMEMBERED_PERIODS * self._period
-        # What it heard before its first tick has no time yet.
+        self.now, oldest = now, now - _EXPIRY_PERIODS * self._period
+        # A measurement that came before the first tick has no time yet, and gets the present one.
         self._measured = {
             link: (bps, at or now)
             for link, (bps, at) in self._measured.items()
@@ -116,7 +116,7 @@ class LinkMonitor:
         self.congested_link = link
         self.congested_until = self.now + (_WINDOW_PERIODS + 1) * self._period
 
-    def _pass_on(self, up: WireMessage | None, down: WireMessage) -> list[Send]:
+    def _forward(self, up: WireMessage | None, down: WireMessage) -> list[Send]:
         membership = self._membership
         if not membership.me.is_reporter or not membership.is_taking_input:
             return []
@@ -125,42 +125,40 @@ class LinkMonitor:
         return sends + [Send(peer, down) for peer in membership.successors.values()]
 
     def _count_successors(self) -> list[Send]:
-        """Only the first reporter of an operator's first input counts it, so counts never clash."""
+        """Only one reporter, of an operator's first input, counts it, so counts never conflict."""
         me, view, sends = self._membership.me, self.view, list[Send]()
         if not me.is_reporter or me.index or self._membership.has_replacement:
             return []
         counted: dict[str, Counter[str]] = defaultdict(Counter)
         for peer in self._membership.successors.values():
             counted[peer.operator][peer.node] += 1
-        for name, places in counted.items():
+        for name, by_node in counted.items():
             reader = view.pipeline.operators.get(name)
             is_mine = reader and reader.inputs[0].sender == me.operator
-            if is_mine and places != Counter(view.placement[name]):
+            if is_mine and by_node != Counter(view.placement[name]):
                 known = self._updates.get(name)
                 version = me.term, known.version[1] + 1 if known else 0
-                sends += self.receive_update(PlacementUpdate(name, tuple(places.items()), version))
+                sends += self.receive_update(PlacementUpdate(name, tuple(by_node.items()), version))
         return sends
 
-    def _find_full_links(
-        self, carried: Mapping[Peer, Sequence[float]], seconds: float
-    ) -> list[Send]:
+    def _find_full_links(self, carried: Mapping[Peer, list[float]], seconds: float) -> list[Send]:
         me, sends = self._membership.me, []
         bits: dict[str, float] = defaultdict(float)
         for sender, (size, _) in carried.items():
             bits[sender.node] += size
         full = {sender.node for sender, (_, busy) in carried.items() if busy > _FULL * seconds}
-        earlier, self._suspected = self._suspected, {}
+        earlier, self._unconfirmed_bps = self._unconfirmed_bps, {}
         for node in sorted(full - {me.node}):
             self.full_link = link = node, me.node
             self._note_congestion(link)
             bps = self.selector().capacity_from(node, bits[node] / seconds)
-            self._suspected[node] = bps
+            self._unconfirmed_bps[node] = bps
             # Streams on a full link take turns, so one window may see far less than it carries.
             if node not in earlier and bps < math.inf:
                 continue
             bps = max(bps, earlier.get(node, 0.0))
-            if self._remember(link, bps):
-                sends += self._pass_on(None, Bottleneck(*link, bps, False))
+            if self._note_bandwidth(link, bps):
+                sends += self._forward(None, Bottleneck(*link, bps, False))
             sends += [
                 Send(peer, Bottleneck(*link, bps, peer.node == node, goes_upstream=True))
                 for peer in self._membership.predecessors.values()
@@ -168,15 +166,15 @@ class LinkMonitor:
             ]
         return sends
 
-    def _remember(self, link: _NamedLink, bps: float) -> bool:
-        """Returns whether it is news. The lowest figure stands, so all replicas come to agree."""
+    def _note_bandwidth(self, link: _NamedLink, bps: float) -> bool:
+        """Returns whether the figure changed. The lowest wins, so all replicas come to agree."""
         before = self._measured.get(link, (math.inf, 0.0))[0]
         if bps == math.inf:
             self._measured.pop(link, None)
-        elif bps > _STILL_AS_NARROW * before:
+        elif bps > _RISE_TO_IGNORE * before:
             return False
         else:
-            bps = bps if bps < (1 - _NEWS) * before else before
+            bps = bps if bps < (1 - _DROP_TO_REPORT) * before else before
             self._measured[link] = bps, self.now
         self.version += bps != before
         return bps != before

@@ -13,12 +13,12 @@ class Bottleneck(WireMessage, frozen=True):
     is_current: bool
     """The replica that gets this message is sending over the route."""
     goes_upstream: bool = False
-    """It is passed on upstream too. One that has turned downstream never is, so none can circle."""
+    """Pass it on upstream too. This is cleared when it goes downstream, so it cannot circle."""
 
 
 class PlacementUpdate(WireMessage, frozen=True):
     """Where an operator's replicas are now, as counted by the first reporter before it."""
 
     operator: str
-    places: tuple[tuple[str, int], ...]
+    by_node: tuple[tuple[str, int], ...]
     version: tuple[int, int]

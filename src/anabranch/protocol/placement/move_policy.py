@@ -10,19 +10,19 @@ from anabranch.protocol.placement.link_monitor import LinkMonitor
 from anabranch.protocol.placement.move_search import MoveSearch
 from anabranch.protocol.placement.slot_search import SlotSearch
 
-_WORTH_A_MOVE = 1.2
+_LEAST_GAIN = 1.2
 _MOST_REFUSALS = 16
-_CALM_PERIODS, _PATIENCE_PERIODS, _NO_ROOM_PERIODS = 2, 10, 10
+_STABLE_PERIODS, _TIMEOUT_PERIODS, _NO_SLOT_PERIODS = 2, 10, 10
 
 
 class MovePolicy:
     def __init__(self, links: LinkMonitor, membership: Membership, period_seconds: float) -> None:
         self._links, self._membership, self._period = links, membership, period_seconds
-        self._no_room_until: dict[str, float] = {}
+        self._no_slot_until: dict[str, float] = {}
         self._target: str | None = None
         self._searched_version = -1
         self._is_ordered = False
-        self._calm_since = 0.0
+        self._stable_since = 0.0
 
     @property
     def reason(self) -> str:
@@ -32,36 +32,36 @@ class MovePolicy:
     @property
     def is_outdated(self) -> bool:
         """A neighbour has moved since this move began, and the two would chase each other."""
-        has_changed = self._links.has_changed or self._links.changed_at != self._calm_since
+        has_changed = self._links.has_changed or self._links.changed_at != self._stable_since
         return has_changed and not self._is_ordered
 
     def wants_to_move(self) -> bool:
-        """The best plan of moves says who goes first. If that one does not, any that gains may."""
+        """The best sequence of moves says who goes first. After a timeout, any that gains may."""
         links = self._links
-        calm = (links.now - links.changed_at) / self._period - _CALM_PERIODS
+        stable_periods = (links.now - links.changed_at) / self._period - _STABLE_PERIODS
         is_congested = links.now < links.congested_until and links.is_newest_on_node
-        if not is_congested or links.has_changed or calm < 0:
+        if not is_congested or links.has_changed or stable_periods < 0:
             return False
         if self._searched_version != links.version:
             self._searched_version = links.version
             search = MoveSearch(links.view, links.measured_bps)
             self._target = search.first_move_for(self._membership.me.node)
-        if not self._target and calm >= _PATIENCE_PERIODS:
-            full = [node for node, until in self._no_room_until.items() if until > links.now]
-            gain, node = links.selector().for_a_move(full)
+        if not self._target and stable_periods >= _TIMEOUT_PERIODS:
+            full = [node for node, until in self._no_slot_until.items() if until > links.now]
+            gain, node = links.selector().for_move(full)
             # A larger gain waits less, so the best of several replicas moves first.
-            if gain > _WORTH_A_MOVE and calm >= _PATIENCE_PERIODS + 6 / gain:
+            if gain > _LEAST_GAIN and stable_periods >= _TIMEOUT_PERIODS + 6 / gain:
                 self._target = node
         return bool(self._target)
 
     def begin_move(self, ordered_to: str | None) -> None:
         self._target, self._is_ordered = ordered_to or self._target, bool(ordered_to)
-        self._links.congested_until, self._calm_since = 0.0, self._links.changed_at
+        self._links.congested_until, self._stable_since = 0.0, self._links.changed_at
 
     def nodes_to_ask(self, search: SlotSearch, missing: int) -> Counter[str]:
         """How many copies to ask of each node next. A move tries its one target and no other."""
-        until = self._links.now + _NO_ROOM_PERIODS * self._period
-        self._no_room_until |= dict.fromkeys(search.full, until)
+        until = self._links.now + _NO_SLOT_PERIODS * self._period
+        self._no_slot_until |= dict.fromkeys(search.full, until)
         if len(search.full) >= _MOST_REFUSALS:
             return Counter()
         if not self._membership.is_moving:

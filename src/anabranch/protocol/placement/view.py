@@ -1,4 +1,4 @@
-"""What an operator's replicas are born knowing of the network, and of the plan that they serve."""
+"""What an operator's replicas know of the network, and of where all replicas are placed."""
 
 import math
 from collections import defaultdict
@@ -16,8 +16,10 @@ NodeIndices = tuple[int, int]
 """A sending and a receiving node, by index."""
 NetworkResource = tuple[str, int, int, float]
 """A kind, two nodes and bits per second."""
-Loads = dict[NetworkResource | NodeIndices, float]
-"""Bits for each bit of the pipeline's input. A pair stands for its whole route."""
+LoadKey = NetworkResource | NodeIndices
+"""One resource, or a pair of nodes that stands for the whole route between them."""
+Loads = dict[LoadKey, float]
+"""Bits for each bit of the pipeline's input."""
 
 
 @dataclass(frozen=True)
@@ -25,30 +27,27 @@ class PlacementView:
     pipeline: Pipeline
     network: Network
     placement: Placement
-    """The plan at first, and then what the reporters have told."""
+    """The plan at first, and later what the reporters have counted."""
     operator: str
-    homes: Mapping[str, Sequence[str]]
+    allowed_nodes: Mapping[str, Sequence[str]]
     """By operator, where its copies may go; nowhere if they must stay with their parent."""
-    movable: Mapping[str, Sequence[str]]
-    """The same, for the operators whose replicas may move."""
-    _routes: dict[NodeIndices, tuple[NetworkResource, ...]] = field(
-        default_factory=dict, repr=False
-    )
+    movable: Collection[str]
+    """The operators whose replicas may move."""
+    _routes: dict[NodeIndices, list[NetworkResource]] = field(default_factory=dict, repr=False)
 
     @cached_property
     def bits_from(self) -> Mapping[str, float]:
-        return _summed((s.sender, s.bits) for s in self.crossing if s.reader == self.operator)
+        return _summed((s.sender, s.bits) for s in self.remote_streams if s.reader == self.operator)
 
     @cached_property
     def bits_to(self) -> Mapping[str, float]:
-        return _summed((s.reader, s.bits) for s in self.crossing if s.sender == self.operator)
+        return _summed((s.reader, s.bits) for s in self.remote_streams if s.sender == self.operator)
 
     @cached_property
     def background(self) -> Loads:
-        """The streams that do not touch this operator."""
-        return self.loads_of(
-            [s for s in self.crossing if self.operator not in (s.sender, s.reader)]
-        )
+        """The loads of the streams that do not touch this operator."""
+        others = [s for s in self.remote_streams if self.operator not in (s.sender, s.reader)]
+        return self.loads_of(others)
 
     def loads_of(self, streams: list[StreamRate]) -> Loads:
         sizes, loads = replica_counts(self.placement), Loads()
@@ -59,13 +58,11 @@ class PlacementView:
 
     @property
     def round_trip(self) -> float:
-        """The longest between a replica and a sender, as planned. Credit must last that long."""
+        """The longest round trip to a sender, as planned. Credit must last that long."""
         network, inputs = self.network, self.pipeline.operators[self.operator].inputs
         if not network.latencies:
             return 0.0
-        senders = {
-            network.index[node] for stream in inputs for node in self.placement[stream.sender]
-        }
+        senders = {network.index[node] for one in inputs for node in self.placement[one.sender]}
         readers = {network.index[node] for node in self.placement[self.operator]}
         # Credit finds its way back even where records can go one way only.
         routes = (network.route(one, other) for one in senders for other in readers - {one})
@@ -75,19 +72,19 @@ class PlacementView:
         """How full one bit per second of input would keep a lone replica there."""
         return self._rates.work.get(operator, 0.0) / self.network.nodes[node].speed
 
-    def route(self, pair: NodeIndices) -> tuple[NetworkResource, ...]:
+    def route(self, pair: NodeIndices) -> list[NetworkResource]:
         if pair not in self._routes:
-            self._routes[pair] = tuple(resources_between(self.network, *pair))
+            self._routes[pair] = list(resources_between(self.network, *pair))
         return self._routes[pair]
 
     def add(self, loads: Loads, pair: NodeIndices, bits: float) -> None:
         if pair[0] != pair[1] and bits:
-            keys: list[NetworkResource | NodeIndices] = [pair, *self.route(pair)]
+            keys: list[LoadKey] = [pair, *self.route(pair)]
             for key in keys:
                 loads[key] = loads.get(key, 0.0) + bits
 
     @cached_property
-    def crossing(self) -> list[StreamRate]:
+    def remote_streams(self) -> list[StreamRate]:
         return [stream for stream in self._rates.streams if stream.grouping != "local"]
 
     @cached_property
@@ -98,24 +95,23 @@ class PlacementView:
 def placement_views(
     pipeline: Pipeline, network: Network, placement: Placement, anchored: Collection[str]
 ) -> dict[str, PlacementView]:
-    """A reader of a broadcast stays too: a record would reach both it and its replacement."""
-    homes, movable = {}, {}
+    """A view for each operator. Replicas of the `anchored` operators never move."""
+    allowed, movable = {}, set()
     for name, allowance in allowances(pipeline, network).items():
-        is_tied = pipeline.is_local(name)
-        homes[name] = [node for node, room in allowance.room.items() if room and not is_tied]
-        hears_all = any(one.grouping == "broadcast" for one in pipeline.operators[name].inputs)
-        if len(homes[name]) > 1 and not (allowance.exact or hears_all or name in anchored):
-            movable[name] = homes[name]
-    routes: dict[NodeIndices, tuple[NetworkResource, ...]] = {}
+        nodes = [node for node, room in allowance.room.items() if room]
+        allowed[name] = [] if pipeline.is_local(name) else nodes
+        # A broadcast record would reach both a moving replica and its replacement.
+        is_broadcast = any(one.grouping == "broadcast" for one in pipeline.operators[name].inputs)
+        if len(allowed[name]) > 1 and not (allowance.exact or is_broadcast or name in anchored):
+            movable.add(name)
+    routes: dict[NodeIndices, list[NetworkResource]] = {}
     return {
-        name: PlacementView(pipeline, network, placement, name, homes, movable, routes)
-        for name in homes
+        name: PlacementView(pipeline, network, placement, name, allowed, movable, routes)
+        for name in allowed
     }
 
 
-def fullness(
-    key: NetworkResource | NodeIndices, bits: float, measured: Mapping[NodeIndices, float]
-) -> float:
+def fullness(key: LoadKey, bits: float, measured: Mapping[NodeIndices, float]) -> float:
     capacity = measured.get(key, math.inf) if len(key) == 2 else key[3]
     return bits / capacity if capacity else math.inf
 
