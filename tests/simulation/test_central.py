@@ -46,3 +46,13 @@ def test_a_restart_stops_the_whole_job():
     assert min(moment.throughput for moment in live.timeline[2:40]) > C
     assert [moment.throughput for moment in restarting.timeline[13:19]] == [0] * 6
     assert restarting.p99_delay_seconds > 8 > 3 > live.p99_delay_seconds
+
+
+@pytest.mark.parametrize("grouping", ["shuffle", "key"])
+@pytest.mark.parametrize("policy", ["ds2", "flink"])
+def test_only_as_many_replicas_leave_as_the_policy_asks_for(policy, grouping):
+    load = steps((0, 5.6), (10, 4.1), (25, 0))
+    result = simulate(uniform_chain("a", grouping=grouping), load=load, policy=policy)
+    assert (result.operators["a"].duplications, result.operators["a"].deletions) == (0, 2)
+    assert set(sizes(result, "a", end=10)) == {8}
+    assert set(sizes(result, "a", 13)) == {6}

@@ -16,6 +16,7 @@ from anabranch.protocol.events import Scale
 from anabranch.protocol.membership import Phase
 from anabranch.simulation.costs import needs_of
 from anabranch.simulation.operators import size_range
+from anabranch.simulation.replica import SimulatedReplica
 from anabranch.simulation.simulator import Simulator
 
 _RECONCILE_SECONDS = 0.25
@@ -185,20 +186,29 @@ class Controller:
         return min(metrics.size, max(past for _, past in history))
 
     def _reconcile(self) -> None:
-        simulator = self._simulator
+        """The oldest replicas make the missing copies, and the newest leave."""
         for name in self._scalable:
-            staying = [
-                one for one in simulator.replicas[name].values() if one.protocol.phase in _STAYING
-            ]
+            staying = [one for one in self._simulator.replicas[name].values() if _stays(one)]
             missing = self._sizes[name] - len(staying)
-            for replica in (staying if missing > 0 else reversed(staying)) if missing else ():
-                membership = replica.protocol.membership
-                change = min(missing, membership.permits or 0) if missing > 0 else max(missing, -1)
-                if change and membership.phase is Phase.ACTIVE:
-                    simulator.handle(replica, Scale(change))
-                    if membership.phase is not Phase.ACTIVE:
-                        simulator.counters.control_messages += 1
-                        missing -= change
+            for replica in staying if missing > 0 else reversed(staying):
+                if missing and (change := _possible_change(replica, missing)):
+                    self._simulator.handle(replica, Scale(change))
+                    self._simulator.counters.control_messages += 1
+                    missing -= change
+
+
+def _stays(replica: SimulatedReplica) -> bool:
+    """A keyed replica is leaving as soon as it gives its groups away, though it is still active."""
+    return replica.protocol.phase in _STAYING and not replica.protocol.is_releasing_groups
+
+
+def _possible_change(replica: SimulatedReplica, missing: int) -> int:
+    """The order that the replica is sure to obey now: a number of copies, -1 to leave, or 0."""
+    if not replica.protocol.is_free or replica.stalled_events is not None:
+        return 0
+    if missing > 0:
+        return min(missing, replica.protocol.membership.permits or 0)
+    return 0 if replica.peer.is_permanent else -1
 
 
 def _round_up(replicas: float) -> int:
