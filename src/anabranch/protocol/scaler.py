@@ -27,7 +27,7 @@ class Scaler:
         self.period_seconds = self.tick_seconds = (spec.scaling or Scaling).period_seconds
         self.lookahead = self._probabilistic = self.links = self._moves = None
         if spec.scaling and spec.scaling.policy == "lookahead":
-            self.lookahead = Lookahead(spec.scaling, membership, spec)
+            self.lookahead = Lookahead(spec.scaling, membership, spec.upstream, spec.routes)
             self.tick_seconds = self.lookahead.tick_seconds
         elif spec.scaling and spec.scales:
             self._probabilistic = Probabilistic(spec.scaling, Random(seed))
@@ -90,7 +90,7 @@ class Scaler:
     def report(self, metrics: ReplicaMetrics) -> list[Send]:
         if not self.lookahead or not self._membership.is_taking_input:
             return []
-        return self.lookahead.report(metrics)
+        return self.lookahead.report(metrics, self._spec.scales)
 
     def duplicate(self, wanted: int) -> list[Effect]:
         if not (count := self._membership.duplicate(wanted)):

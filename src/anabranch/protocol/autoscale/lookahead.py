@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from msgspec.structs import replace
 
 from anabranch.model.errors import counted
+from anabranch.model.pipeline import Grouping
 from anabranch.protocol.autoscale import reports
 from anabranch.protocol.autoscale.forecast import SAMPLES_PER_PERIOD, Forecast
 from anabranch.protocol.autoscale.policy import Scaling
@@ -16,7 +17,7 @@ from anabranch.protocol.autoscale.reporter import PoolReporter
 from anabranch.protocol.autoscale.reports import Demand, DemandReport, ReplicaMetrics, differ
 from anabranch.protocol.membership import Membership, Phase
 from anabranch.protocol.messages import Peer, Send, reporters_among
-from anabranch.protocol.operator_spec import OperatorSpec
+from anabranch.protocol.route import Route
 
 # A fraction of a replica, so that noise in a rate that just fits a size does not add a replica.
 _SLACK = 0.05
@@ -50,12 +51,18 @@ def own_change(scaling: Scaling, demand: Demand, report: DemandReport) -> int:
 class Lookahead:
     """The policy in one replica. An operator of fixed size runs it too, to pass the reports on."""
 
-    def __init__(self, scaling: Scaling, membership: Membership, spec: OperatorSpec) -> None:
-        me, routes = membership.me, spec.routes
+    def __init__(
+        self,
+        scaling: Scaling,
+        membership: Membership,
+        upstream: Mapping[str, Grouping],
+        routes: Sequence[Route],
+    ) -> None:
+        me = membership.me
         self.reporter = PoolReporter(me, routes, scaling) if me.is_reporter and routes else None
         self.tick_seconds = scaling.period_seconds / (SAMPLES_PER_PERIOD if self.reporter else 1)
-        self._scaling, self._membership, self._spec = scaling, membership, spec
-        self._forecast = None if spec.upstream else Forecast(scaling.period_seconds)
+        self._scaling, self._membership, self._upstream = scaling, membership, upstream
+        self._forecast = None if upstream else Forecast(scaling.period_seconds)
         self._reporters: list[Peer] = []
         self._output_forecast = Forecast(scaling.period_seconds)
         self._output_demand: Demand | None = None
@@ -77,7 +84,7 @@ class Lookahead:
         self._reporters = [
             peer
             for peer in reporters_among(predecessors.values())
-            if self._spec.upstream[peer.operator] != "local" or peer.node == node
+            if self._upstream[peer.operator] != "local" or peer.node == node
         ]
 
     def stop_reporting(self) -> None:
@@ -160,13 +167,13 @@ class Lookahead:
         if copies:
             self._report = None
 
-    def report(self, metrics: ReplicaMetrics) -> list[Send]:
+    def report(self, metrics: ReplicaMetrics, scales: bool) -> list[Send]:
         """Send the reporters before this replica its capacity report, if that has changed."""
         membership = self._membership
         permits = reports.UNLIMITED if membership.permits is None else membership.permits
         is_leaving = metrics.is_releasing_groups
         is_free = (membership.phase is Phase.ACTIVE or self._refused) and not is_leaving
-        permits = permits if is_free and self._spec.scales else 0
+        permits = permits if is_free and scales else 0
         report = reports.CapacityReport(
             metrics.capacity, permits, self._starting, self._refused, is_leaving, *metrics.links
         )
