@@ -3,7 +3,7 @@
 import math
 import os
 import warnings
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -27,9 +27,9 @@ from anabranch.planning import api as planning
 from anabranch.runtime.api import built_flow, profile_data, shippable
 from anabranch.runtime.supervisor.deployment import given_plan
 
-_CLOSE_ENOUGH = 1.035
+_SEARCH_TOLERANCE = 1.035
 _MOST_TRIALS = 12
-_BUSY = 0.92
+_CORES_FULL = 0.92
 
 Background = Mapping[tuple[str, str], float | str]
 
@@ -39,7 +39,7 @@ class Measurement(NotebookDisplay):
     """What `testbed` returns. Rates are in bits per second, in the units of the network file."""
 
     predicted_mst_bps: float
-    """The plan's, less what background traffic takes."""
+    """The plan's MST, less what background traffic takes."""
     measured_mst_bps: float
     """The highest input at which the backlog stayed flat."""
     scale: float
@@ -76,54 +76,57 @@ def testbed(
     if not 1 <= seconds < math.inf:
         raise InputError("a trial must last a second or more, and end.")
     scale = None if scale is None else argument("scale", scale).positive()
-    noise = {pair: rate_of(rate) or 0.0 for pair, rate in (background or {}).items()}
-    placed = partial(_placed, network=network, strategy=strategy, given=plan)
+    traffic = {pair: rate_of(rate) or 0.0 for pair, rate in (background or {}).items()}
+
+    def plan_of(model: Pipeline) -> Plan:
+        if plan is not None:
+            return given_plan(model, network, plan)
+        return planning.plan(model, network, strategy=strategy)
+
     if isinstance(pipeline, Pipeline):
-        chosen = placed(pipeline)
-        make = partial(workload.synthetic, chosen)
+        chosen = plan_of(pipeline)
+        make_workload = partial(workload.synthetic, chosen)
     else:
-        chosen, make = _with_its_code(pipeline, args, placed)
-    predicted = _beside_noise(chosen, noise)
+        chosen, make_workload = _plan_flow(pipeline, args, plan_of)
+    predicted = _predicted_mst(chosen, traffic)
     trials: list[Trial] = []
+    with new_dial() as input_rate:
+        load = make_workload(input_rate, max([predicted, *extra]), scale)
+        extra_nodes = [node for pair in traffic for node in pair]
+        run = TestbedRun(chosen, load, input_rate, shape_acks, extra_nodes=extra_nodes)
 
-    def note(trial: Trial) -> None:
-        trials.append(trial)
-        if on_trial:
-            on_trial(trial)
-
-    with new_dial() as dial:
-        load = make(dial, max([predicted, *extra]), scale)
-        ends = [node for pair in noise for node in pair]
-        bench = TestbedRun(chosen, load, dial, shape_acks, also=ends)
+        def try_rate(bps: float, warm_up_seconds: float) -> Script:
+            yield from run.drain()
+            yield from run.offer(bps, warm_up_seconds)
+            yield from run.measure(seconds)
+            trials.append(run.last)
+            if on_trial:
+                on_trial(run.last)
 
         def script() -> Script:
-            for (sender, receiver), bps in noise.items():
-                bench.links.add_noise(sender, receiver, bps)
+            for (sender, receiver), bps in traffic.items():
+                run.links.add_background_traffic(sender, receiver, bps)
             for bps in sorted(extra):
-                yield from bench.drain()
-                yield from bench.offer(bps, seconds / 2)
-                yield from bench.measure(seconds)
-                note(bench.last)
-            yield from _search(bench, predicted, seconds, note)
+                yield from try_rate(bps, seconds / 2)
+            for bps in _search_rates(predicted, trials):
+                yield from try_rate(bps, seconds / 4)
 
-        bench.run(script())
-    return Measurement(predicted, _verdict(trials[len(extra) :]), load.scale, (*trials,), chosen)
+        run.run(script())
+    measured = _measured_mst(trials[len(extra) :])
+    return Measurement(predicted, measured, load.scale, tuple(trials), chosen)
 
 
 testbed.__test__ = False  # type: ignore[attr-defined]  # Or pytest would call it where it is imported.
 
 
-def _search(
-    bench: TestbedRun, guess: float, seconds: float, note: Callable[[Trial], None]
-) -> Script:
+def _search_rates(guess: float, trials: Sequence[Trial]) -> Iterator[float]:
+    """Rates that close in on the MST. The caller adds each rate's result to `trials`."""
     flat, growing, bps = 0.0, math.inf, guess
     for _ in range(_MOST_TRIALS):
-        yield from bench.drain()
-        yield from bench.offer(bps, seconds / 4)
-        yield from bench.measure(seconds)
-        note(trial := bench.last)
+        yield bps
+        trial = trials[-1]
         flat, growing = (bps, growing) if trial.flat else (flat, bps)
-        if growing <= _CLOSE_ENOUGH * flat:
+        if growing <= _SEARCH_TOLERANCE * flat:
             return
         if not trial.flat and trial.sustained_bps > flat:
             bps = trial.sustained_bps
@@ -133,12 +136,12 @@ def _search(
             bps = min(math.sqrt(flat * growing), flat * 1.1) if flat else growing / 2
 
 
-def _verdict(trials: Sequence[Trial]) -> float:
+def _measured_mst(trials: Sequence[Trial]) -> float:
     flat = [trial.offered_bps for trial in trials if trial.flat]
     if not flat or len(flat) == len(trials):
-        fate = "stayed flat" if flat else "grew"
-        raise RunError(f"the backlog {fate} in all {len(trials)} trials. Try a smaller scale.")
-    if any(trial.busy > _BUSY for trial in trials if not trial.flat):
+        trend = "stayed flat" if flat else "grew"
+        raise RunError(f"the backlog {trend} in all {len(trials)} trials. Try a smaller scale.")
+    if any(trial.busy > _CORES_FULL for trial in trials if not trial.flat):
         warnings.warn(
             "this machine's cores were full, so they may have been the limit and not the "
             "network. Stop other work, or give a smaller scale.",
@@ -147,16 +150,8 @@ def _verdict(trials: Sequence[Trial]) -> float:
     return max(flat)
 
 
-def _placed(
-    pipeline: Pipeline, network: Network, strategy: str, given: PlacementSource | None
-) -> Plan:
-    if given is not None:
-        return given_plan(pipeline, network, given)
-    return planning.plan(pipeline, network, strategy=strategy)
-
-
-def _with_its_code(
-    flow: Flow | PathLike, args: Sequence[str], placed: Callable[[Pipeline], Plan]
+def _plan_flow(
+    flow: Flow | PathLike, args: Sequence[str], plan_of: Callable[[Pipeline], Plan]
 ) -> tuple[Plan, "partial[workload.Workload]"]:
     """Real steps cannot be slowed down with the links, so their capacities are left out."""
     if isinstance(flow, str | os.PathLike) and not os.fspath(flow).endswith(".py"):
@@ -166,33 +161,29 @@ def _with_its_code(
     model = pipeline_of(built.name, stages, load_pipeline(profile_data(built, (), 10_000, 2.0)))
     cores_per_bps = sum(rates_of(model, dict.fromkeys(stages, 1)).work.values())
     operators = {name: replace(one, capacity=None) for name, one in model.operators.items()}
-    plan = placed(replace(model, operators=operators))
+    plan = plan_of(replace(model, operators=operators))
     return plan, partial(workload.real, shippable(flow), args, stages, plan, cores_per_bps)
 
 
-def _beside_noise(plan: Plan, noise: Mapping[tuple[str, str], float]) -> float:
-    network, taken = plan.network, dict[tuple[str, ...], float]()
-    for pair, bps in noise.items():
-        for name in pair:
-            if name not in network.index:
-                raise InputError(
-                    f"background: unknown node {name!r}. {suggest(name, network.index)}"
-                )
-        if pair[0] == pair[1]:
-            raise InputError(f"background: traffic from {pair[0]!r} to itself crosses no link.")
-        for kind, *ends, capacity in resources_between(
-            network, *map(network.index.__getitem__, pair)
-        ):
-            key = kind, *(network.nodes[end].name for end in dict.fromkeys(ends))
+def _predicted_mst(plan: Plan, background: Mapping[tuple[str, str], float]) -> float:
+    network, index, taken = plan.network, plan.network.index, dict[tuple[str, ...], float]()
+    for (sender, receiver), bps in background.items():
+        for name in (sender, receiver):
+            if name not in index:
+                raise InputError(f"background: unknown node {name!r}. {suggest(name, index)}")
+        if sender == receiver:
+            raise InputError(f"background: traffic from {sender!r} to itself crosses no link.")
+        for kind, *nodes, capacity in resources_between(network, index[sender], index[receiver]):
+            key = kind, *(network.nodes[node].name for node in dict.fromkeys(nodes))
             taken[key] = taken.get(key, 0.0) + bps
             if taken[key] >= capacity:
-                raise InputError(f"background: it fills the way from {pair[0]} to {pair[1]}.")
-    rooms = (
+                raise InputError(f"background: it fills the way from {sender} to {receiver}.")
+    limits = (
         (load.capacity - taken.get((load.kind, *load.names), 0.0)) / load.per_input
         for load in plan.evaluation.loads
     )
-    mst = min(rooms, default=math.inf)
+    mst = min(limits, default=math.inf)
     if not 0 < mst < math.inf:
-        fate = "nothing limits it" if mst else "it needs a route that the network lacks"
-        raise InputError(f"there is no MST to measure in this placement: {fate}.")
+        reason = "nothing limits it" if mst else "it needs a route that the network lacks"
+        raise InputError(f"there is no MST to measure in this placement: {reason}.")
     return mst

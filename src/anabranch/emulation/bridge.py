@@ -1,4 +1,4 @@
-"""The process in the bridge's namespace. All the namespaces end with it, and it with its parent.
+"""The process that keeps the namespaces alive. It ends when its parent does, and they go too.
 
 It answers each byte from its parent with a socket that listens on the bridge.
 """

@@ -1,4 +1,4 @@
-"""A flow that runs on shaped links for as long as a script watches it."""
+"""Runs a flow on shaped links, while a script sets its input rate and measures it."""
 
 import contextlib
 import itertools
@@ -9,11 +9,12 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
+from anabranch.emulation.load_generation import SharedRate
 from anabranch.emulation.namespaces import Namespaces
-from anabranch.emulation.stand_ins import SharedRate
-from anabranch.emulation.throughput import ThroughputMeter, kept_up
+from anabranch.emulation.throughput import ThroughputMeter, forwarded_fraction
 from anabranch.emulation.wiring import Wiring, address_of
 from anabranch.emulation.workload import Workload
+from anabranch.flow.execution.step_runner import OUT
 from anabranch.model.errors import InputError, warn_always
 from anabranch.model.network import Network
 from anabranch.model.pipeline import Pipeline
@@ -26,12 +27,12 @@ from anabranch.runtime.supervisor.attempt import Attempt, Job
 from anabranch.runtime.supervisor.deployment import Deployer
 
 MOST_NODES, MOST_REPLICAS = 64, 400
-_FLAT = 0.985
-_LOOK_SECONDS, _DRAIN_SECONDS = 0.25, 20.0
+_FLAT_FRACTION = 0.985
+_SAMPLE_SECONDS, _DRAIN_SECONDS = 0.25, 20.0
 _SMALL_BATCH_BYTES = 3_000
 
 Script = Iterator[None]
-"""It yields whenever it waits."""
+"""A generator that the supervisor's loop advances. It yields whenever it has to wait."""
 
 
 @dataclass(frozen=True)
@@ -48,19 +49,19 @@ class Trial:
 
     @property
     def flat(self) -> bool:
-        return self.sustained_bps >= _FLAT * self.offered_bps
+        return self.sustained_bps >= _FLAT_FRACTION * self.offered_bps
 
 
 @contextlib.contextmanager
 def new_dial() -> Iterator[SharedRate]:
     if not hasattr(os, "memfd_create"):
         raise InputError("the testbed needs Linux, for its network namespaces.")
-    dial = SharedRate(os.memfd_create("dial"))
+    input_rate = SharedRate(os.memfd_create("input-rate"))
     try:
-        dial.set(0.0)
-        yield dial
+        input_rate.set(0.0)
+        yield input_rate
     finally:
-        os.close(dial.descriptor)
+        os.close(input_rate.descriptor)
 
 
 class TestbedRun:
@@ -68,45 +69,44 @@ class TestbedRun:
         self,
         plan: Plan,
         workload: Workload,
-        dial: SharedRate,
+        input_rate: SharedRate,
         shape_acks: bool = False,
         scaling: Scaling | None = None,
-        also: Iterable[str] = (),
+        extra_nodes: Iterable[str] = (),
     ) -> None:
-        """Without `scaling`, replicas stay as they are. `also` names more nodes to build."""
-        deployer = Deployer(workload.stages, *_as_built(plan, workload), scaling, plan)
+        """Without `scaling`, replicas stay as they are. `extra_nodes` are built with no host."""
+        deployer = Deployer(workload.stages, *_scaled_models(plan, workload), scaling, plan)
         deployment, index = deployer.deployment(), plan.network.index
         replicas = deployment.initial_replicas
         used = {replica.node for replica in replicas}
         hosts = [node for node in deployment.nodes if scaling or node.name in used]
-        ends = {index[name] for name in (*(node.name for node in hosts), *also)}
-        if len(ends) > MOST_NODES or len(replicas) > MOST_REPLICAS:
+        nodes = {index[name] for name in (*(node.name for node in hosts), *extra_nodes)}
+        if len(nodes) > MOST_NODES or len(replicas) > MOST_REPLICAS:
             raise InputError(
-                f"the plan has {len(replicas):,} replicas on {len(ends):,} nodes, and "
+                f"the plan has {len(replicas):,} replicas on {len(nodes):,} nodes, and "
                 f"the testbed holds {MOST_REPLICAS} on {MOST_NODES}. Try a part of it."
             )
         # A lone node still needs its namespace.
-        pairs = frozenset(itertools.permutations(ends, 2)) or frozenset((n, n) for n in ends)
+        pairs = frozenset(itertools.permutations(nodes, 2)) or frozenset((n, n) for n in nodes)
         self.links = Namespaces(Wiring(plan.network, pairs, workload.scale, shape_acks))
-        self.links.shared.append(dial.descriptor)
+        self.links.shared_descriptors.append(input_rate.descriptor)
         self.gauge = ThroughputMeter(workload.stages)
         self.last: Trial
         self._deployment = replace(deployment, nodes=hosts)
-        self._workload, self._dial = workload, dial
-        self._pairs = defaultdict[tuple[str, str], float](float)
-        """Real bytes between two addresses for each bit of input, while the plan stands."""
+        self._workload, self._input_rate = workload, input_rate
+        self._bytes_per_bit = defaultdict[tuple[str, str], float](float)
+        """Real bytes between two addresses for each bit of input. Empty if replicas can move."""
         sizes = replica_counts(plan.placement)
         streams = [] if scaling else rates_of(plan.pipeline, sizes).streams
         for receiver, senders in crossings(streams, plan.network, plan.placement, sizes).items():
             for sender, _, bits in senders:
-                self._pairs[address_of(sender), address_of(receiver)] += bits * workload.scale / 8
+                pair = address_of(sender), address_of(receiver)
+                self._bytes_per_bit[pair] += bits * workload.scale / 8
 
     def run(self, script: Script) -> None:
-        """The script starts when all replicas have."""
-        workload = self._workload
-        job = Job(
-            workload.flow, workload.args, workload.stages, self.links, rewrite=workload.rewrite
-        )
+        """Start the flow, run the script once all replicas have started, and then stop the flow."""
+        load = self._workload
+        job = Job(load.flow, load.args, load.stages, self.links, rewrite=load.rewrite)
         steps = itertools.chain(self._until_started(), script)
         processes.allow_many_sockets()
         with contextlib.closing(self.links), contextlib.suppress(StopIteration):
@@ -114,7 +114,7 @@ class TestbedRun:
             Attempt(job, self._deployment, self.gauge, None).run(None, (), lambda: next(steps))
 
     def offer(self, bps: float, seconds: float) -> Script:
-        self._dial.set(bps)
+        self._input_rate.set(bps)
         yield from self.wait(seconds)
 
     def wait(self, seconds: float) -> Script:
@@ -123,36 +123,37 @@ class TestbedRun:
             yield
 
     def measure(self, seconds: float) -> Script:
-        """Leaves its result in `last`."""
-        gauge, workload, bps = self.gauge, self._workload, self._dial.get()[1]
-        gauge.open()
-        queues, looked_at = [], 0.0
+        """Measure one trial at the present input rate, and leave it in `last`."""
+        meter, workload, bps = self.gauge, self._workload, self._input_rate.get()[1]
+        meter.reset()
+        queues, sampled_at = [], 0.0
         for _ in self.wait(seconds):
-            if (now := time.monotonic()) > looked_at + _LOOK_SECONDS and self._pairs:
-                queues.append((looked_at := now, self.links.queued()))
+            if (now := time.monotonic()) > sampled_at + _SAMPLE_SECONDS and self._bytes_per_bit:
+                queues.append((sampled_at := now, self.links.queued_bytes()))
             yield
         offered = {name: bps * records for name, records in workload.records_per_bit.items()}
         output = 0.0
         for name, stage in workload.stages.items():
-            sent = [(gauge.emitted(out.feed.step), sender) for sender, out in stage.in_edges]
+            sent = [(meter.rate(edge.input.step, OUT), sender) for sender, edge in stage.in_edges]
             if not stage.out_edges and (records := sum(rate for rate, _ in sent)):
                 bits = sum(rate * workload.record_bits[sender] for rate, sender in sent)
-                output += gauge.rate(name) * bits / records
-        # Credit takes seconds to pass a small excess on one link back to the source.
+                output += meter.rate(name) * bits / records
+        # Backpressure from a slightly overloaded link takes seconds to reach the source, so the
+        # queues in the sockets are checked too.
         record = max(_SMALL_BATCH_BYTES, max(workload.record_bits.values()) / 8)
         on_links = (
-            kept_up([(at, sizes[pair]) for at, sizes in queues], bps * part, record)
-            for pair, part in self._pairs.items()
+            forwarded_fraction([(at, sizes[pair]) for at, sizes in queues], bps * part, record)
+            for pair, part in self._bytes_per_bit.items()
         )
-        passed = min([gauge.passed(offered), *on_links])
-        self.last = Trial(bps, bps * passed, output / workload.scale, gauge.busy)
+        fraction = min([meter.sustained_fraction(offered), *on_links])
+        self.last = Trial(bps, bps * fraction, output / workload.scale, meter.busy)
 
     def drain(self) -> Script:
-        self._dial.set(0.0)
+        self._input_rate.set(0.0)
         for _ in self.wait(_DRAIN_SECONDS):
             yield from self.wait(0.3)
             waiting = [one.backlog for one in self.gauge.operators(0).values()]
-            if not any(waiting) and not self.links.queued():
+            if not any(waiting) and not self.links.queued_bytes():
                 return
         warn_always("the queues did not empty between two trials, so the result may be too low.")
 
@@ -161,8 +162,8 @@ class TestbedRun:
             yield
 
 
-def _as_built(plan: Plan, workload: Workload) -> tuple[Pipeline, Network]:
-    """With the workload's groupings and scale, since replicas compare what they measure to it."""
+def _scaled_models(plan: Plan, workload: Workload) -> tuple[Pipeline, Network]:
+    """The pipeline and network as really built, since replicas compare measurements with them."""
     operators, network, scale = dict(plan.pipeline.operators), plan.network, workload.scale
     for name, operator in operators.items():
         if capacity := operator.capacity:
@@ -175,7 +176,5 @@ def _as_built(plan: Plan, workload: Workload) -> tuple[Pipeline, Network]:
         for node in network.nodes
     )
     bandwidths = array("d", (bps * scale for bps in network.bandwidths))
-    return (
-        replace(plan.pipeline, operators=operators),
-        Network(nodes, bandwidths, {}, network.default_bps * scale),
-    )
+    scaled = Network(nodes, bandwidths, {}, network.default_bps * scale)
+    return replace(plan.pipeline, operators=operators), scaled

@@ -1,4 +1,4 @@
-"""How much of the input that is offered gets through a running flow."""
+"""Measures how much of the offered input gets through a running flow."""
 
 import statistics
 import time
@@ -6,25 +6,24 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from anabranch.flow.execution.step_runner import FAILED, IN, LATE, OUT
 from anabranch.flow.stages import Stage
 from anabranch.runtime.net.control import ReplicaReport
 from anabranch.runtime.supervisor.status import StatusCollector
 
-# An operator that gets fewer says too little of its rate.
+# With fewer records than this, an operator's measured rate is too noisy to use.
 _LEAST_RECORDS = 200
-_IN, _OUT, _ERRORS, _LATE = range(4)
-_COLUMNS = {"": _OUT, "errors": _ERRORS, "late": _LATE}
+_COLUMNS = {"": OUT, "errors": FAILED, "late": LATE}
 
 
 class ThroughputMeter(StatusCollector):
     def __init__(self, stages: Mapping[str, Stage]) -> None:
         super().__init__(stages)
-        self.open()
+        self.reset()
 
-    def open(self) -> None:
-        """Begin a new measurement."""
+    def reset(self) -> None:
         self._samples: dict[int, list[tuple[float, ReplicaReport]]] = defaultdict(list)
-        self._opened_at, self._cores = time.monotonic(), _core_ticks()
+        self._began_at, self._cores = time.monotonic(), _core_ticks()
 
     def note(self, report: ReplicaReport) -> None:
         super().note(report)
@@ -36,8 +35,8 @@ class ThroughputMeter(StatusCollector):
         idle, total = (now - then for now, then in zip(_core_ticks(), self._cores, strict=True))
         return 1 - idle / (total or 1)
 
-    def rate(self, step: str, column: int = _IN) -> float:
-        """Records per second, by a line through each replica's reports."""
+    def rate(self, step: str, column: int = IN) -> float:
+        """Records per second, from a straight line fitted to each replica's reports."""
         total = 0.0
         for samples in self._samples.values():
             if len(samples) > 2 and step in samples[0][1].counts:
@@ -45,39 +44,37 @@ class ThroughputMeter(StatusCollector):
                 total += statistics.linear_regression([at for at, _ in samples], counts).slope
         return total
 
-    def emitted(self, step: str) -> float:
-        return self.rate(step, _OUT)
-
-    def passed(self, offered: Mapping[str, float]) -> float:
-        """The least part of its due that any operator took, given records per second by source."""
-        seconds, parts = time.monotonic() - self._opened_at, dict[str, float]()
+    def sustained_fraction(self, offered: Mapping[str, float]) -> float:
+        """The fraction of `offered` (records per second, by source) that every operator took."""
+        seconds, fractions = time.monotonic() - self._began_at, dict[str, float]()
         sizes = Counter(peer.operator for peer in self.working)
         for name, stage in self._stages.items():
             due = offered.get(name, 0.0)
             for sender, edge in stage.in_edges:
-                sent = self.rate(edge.feed.step, _COLUMNS[edge.feed.side])
+                sent = self.rate(edge.input.step, _COLUMNS[edge.input.side])
                 copies = sizes[name] if edge.grouping == "broadcast" else 1
-                due += sent * copies / (parts[sender] or 1)
+                due += sent * copies / (fractions[sender] or 1)
             if due * seconds >= _LEAST_RECORDS or (due and not stage.in_edges):
-                parts[name] = self.rate(name) / due
+                fractions[name] = self.rate(name) / due
             else:
-                parts[name] = min((parts[sender] for sender in stage.upstream), default=1.0)
+                fractions[name] = min((fractions[sender] for sender in stage.upstream), default=1.0)
         for samples in self._samples.values():
             name = samples[0][1].replica.operator
             if self._stages[name].in_edges:
                 waiting = [(at, report.backlog) for at, report in samples]
-                parts[name] = min(parts[name], kept_up(waiting, self.rate(name) / sizes[name], 1))
-        return min(parts.values())
+                forwarded = forwarded_fraction(waiting, self.rate(name) / sizes[name], 1)
+                fractions[name] = min(fractions[name], forwarded)
+        return min(fractions.values())
 
 
-def kept_up(queue: Sequence[tuple[float, float]], per_second: float, record: float) -> float:
-    """The part of its inflow that a queue passed on, from its length over time."""
-    if len(queue) < 3 or not per_second:
+def forwarded_fraction(queue: Sequence[tuple[float, float]], inflow: float, record: float) -> float:
+    """The fraction of its inflow per second that a queue passed on, from its length over time."""
+    if len(queue) < 3 or not inflow:
         return 1.0
     times, lengths = zip(*queue, strict=True)
     growth = statistics.linear_regression(times, lengths).slope
     # A queue that is keeping up holds a record or two at one moment and none at the next.
-    return max(0.5, 1 - max(0, growth - 2 * record / (times[-1] - times[0])) / per_second)
+    return max(0.5, 1 - max(0, growth - 2 * record / (times[-1] - times[0])) / inflow)
 
 
 def _core_ticks() -> tuple[int, int]:

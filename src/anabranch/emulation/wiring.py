@@ -14,7 +14,7 @@ from anabranch.model.network import Network
 
 BRIDGE_ADDRESS = "10.77.255.254"
 _UNLIMITED_BPS = 1e11
-# More than credit lets into flight, so that no packet is lost and no trial waits on a timeout.
+# Queues hold more than flow control lets into flight, so no packet is lost and nothing times out.
 _QUEUE_SECONDS, _LEAST_QUEUE_BYTES = 1.0, 2_000_000
 # Tokens that a link saves up while this machine's cores are busy with something else.
 _BURST_SECONDS, _LEAST_BURST_BYTES = 0.02, 3_100
@@ -37,7 +37,7 @@ def address_of(node: int) -> str:
 class Wiring:
     network: Network
     pairs: frozenset[IndexPair]
-    """The nodes that will talk, each way."""
+    """The sender and receiver of each direction in which nodes will talk."""
     scale: float
     shape_acks: bool
 
@@ -49,7 +49,7 @@ class Wiring:
     def relays(self) -> bool:
         return any(len(route) > 2 for route in self._routes())
 
-    def scripts(self) -> Iterator[CommandBatch]:
+    def batches(self) -> Iterator[CommandBatch]:
         bridge = ["link set lo up", "link add hub up type bridge"]
         bridge.append(f"address add {BRIDGE_ADDRESS}/16 dev hub")
         for n in self.nodes:
@@ -70,20 +70,20 @@ class Wiring:
         return sender, "tc", [self._link_class("change", sender, receiver, bps)]
 
     def _routes(self) -> Iterator[tuple[int, ...]]:
-        """Acknowledgements find their way back even where records can go one way only."""
+        """A pair with no route is linked directly, so that TCP's acknowledgements get back."""
         return (self.network.route(*pair) or pair for pair in sorted(self.pairs))
 
     def _addresses(self, node: int, hops: dict[IndexPair, int]) -> Iterator[str]:
         yield from ("link set lo up", "link set eth up")
         yield f"address add {address_of(node)}/16 dev eth"
         for hop in sorted(set(hops.values())):
-            # The kernel has one small table of learnt neighbours for all namespaces.
+            # The kernel has one small ARP table for all namespaces, so entries are made permanent.
             yield f"neighbour add {address_of(hop)} lladdr {_mac(hop)} dev eth nud permanent"
             yield f"route add default via {address_of(hop)} table {1000 + hop}"
         for (sender, receiver), hop in hops.items():
             if sender != node:
-                ends = f"from {address_of(sender)} to {address_of(receiver)}"
-                yield f"rule add {ends} priority 1 table {1000 + hop}"
+                match = f"from {address_of(sender)} to {address_of(receiver)}"
+                yield f"rule add {match} priority 1 table {1000 + hop}"
             elif hop != receiver:
                 yield f"route add {address_of(receiver)} via {address_of(hop)}"
 
@@ -95,8 +95,8 @@ class Wiring:
             yield self._link_class("add", node, hop, bps)
             yield self._queue("eth", _class_of(hop), min(bps, network.nodes[node].uplink_bps))
         for (sender, receiver), hop in hops.items():
-            ends = f"match ip src {address_of(sender)} match ip dst {address_of(receiver)}"
-            yield _filter("eth", 2, ends, _class_of(hop))
+            match = f"match ip src {address_of(sender)} match ip dst {address_of(receiver)}"
+            yield _filter("eth", 2, match, _class_of(hop))
 
     def _downlink(self, node: int) -> Iterable[str]:
         bps, device = self.network.nodes[node].downlink_bps, f"v{node}"
@@ -116,18 +116,15 @@ class Wiring:
             yield _filter(device, 1, _PURE_ACK, _UNSHAPED)
 
     def _link_class(self, verb: str, sender: int, receiver: int, bps: float) -> str:
-        """Under an uplink a link owns next to nothing, and borrows up to its bandwidth."""
+        """Links that share an uplink are guaranteed almost nothing, and borrow up to `bps`."""
         own = bps if self.network.nodes[sender].uplink_bps == math.inf else 800 / self.scale
-        return (
-            f"class {verb} dev eth parent 1:1 classid {_class_of(receiver)} {self._htb(own, bps)}"
-        )
+        shaping = self._htb(own, bps)
+        return f"class {verb} dev eth parent 1:1 classid {_class_of(receiver)} {shaping}"
 
     def _htb(self, own_bps: float, most_bps: float) -> str:
         own, most = (int(self._scaled(bps)) for bps in (min(own_bps, most_bps), most_bps))
-        burst, most_burst = (
-            max(_LEAST_BURST_BYTES, min(int(bps / 8 * _BURST_SECONDS), 10**7))
-            for bps in (own, most)
-        )
+        bursts = (min(int(bps / 8 * _BURST_SECONDS), 10**7) for bps in (own, most))
+        burst, most_burst = (max(_LEAST_BURST_BYTES, size) for size in bursts)
         return f"htb rate {own}bit burst {burst} ceil {most}bit cburst {most_burst} quantum 1514"
 
     def _queue(self, device: str, parent: str, bps: float) -> str:
@@ -138,10 +135,8 @@ class Wiring:
         return max(800, min(bps * self.scale, _UNLIMITED_BPS))
 
 
-def _filter(device: str, priority: int, match: str, flow: str) -> str:
-    return (
-        f"filter add dev {device} parent 1: protocol ip prio {priority} u32 {match} flowid {flow}"
-    )
+def _filter(device: str, prio: int, match: str, flow: str) -> str:
+    return f"filter add dev {device} parent 1: protocol ip prio {prio} u32 {match} flowid {flow}"
 
 
 def _class_of(receiver: int) -> str:

@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from anabranch.emulation.stand_ins import FlowInstrumentation, SharedRate, Synthetic
+from anabranch.emulation.load_generation import FlowInstrumentation, SharedRate, SyntheticFlow
 from anabranch.flow.stages import Stage, stages_of
 from anabranch.model.placement.loads import replica_counts
 from anabranch.model.placement.plan import Plan
@@ -26,12 +26,12 @@ class Workload:
     scale: float
     """Every real rate is the file's times this."""
     records_per_bit: Mapping[str, float]
-    """By source, for each bit of the pipeline's input in the file's own units."""
+    """The records that each source emits for each bit of input, in the file's own units."""
     record_bits: Mapping[str, float]
-    """By operator."""
+    """The size of the records that each operator emits."""
 
 
-def synthetic(plan: Plan, dial: SharedRate, top_bps: float, scale: float | None) -> Workload:
+def synthetic(plan: Plan, input_rate: SharedRate, top_bps: float, scale: float | None) -> Workload:
     """Records are as large as it takes for this machine to keep up with their number."""
     pipeline = plan.pipeline
     rates = rates_of(pipeline, replica_counts(plan.placement))
@@ -48,10 +48,10 @@ def synthetic(plan: Plan, dial: SharedRate, top_bps: float, scale: float | None)
         name: scale * share * pipeline.operators[name].selectivity / (8 * sizes[name])
         for name, share in shares.items()
     }
-    made = Synthetic(pipeline, dial, sizes, per_bit, seconds_per_bit)
-    flow, bits = made.flow(), {name: 8.0 * size for name, size in sizes.items()}
-    stages = made.rewrite(stages_of(flow))
-    return Workload(shippable(flow), (), stages, made.rewrite, scale, per_bit, bits)
+    generated = SyntheticFlow(pipeline, input_rate, sizes, per_bit, seconds_per_bit)
+    flow, bits = generated.flow(), {name: 8.0 * size for name, size in sizes.items()}
+    stages = generated.rewrite(stages_of(flow))
+    return Workload(shippable(flow), (), stages, generated.rewrite, scale, per_bit, bits)
 
 
 def real(
@@ -60,7 +60,7 @@ def real(
     stages: Mapping[str, Stage],
     plan: Plan,
     cores_per_bps: float,
-    dial: SharedRate,
+    input_rate: SharedRate,
     top_bps: float,
     scale: float | None,
 ) -> Workload:
@@ -73,11 +73,10 @@ def real(
         name: bits[name] and scale * share * operators[name].selectivity / bits[name]
         for name, share in source_shares(plan.pipeline).items()
     }
-    return Workload(
-        flow, args, stages, FlowInstrumentation(dial, per_bit).rewrite, scale, per_bit, bits
-    )
+    rewrite = FlowInstrumentation(input_rate, per_bit).rewrite
+    return Workload(flow, args, stages, rewrite, scale, per_bit, bits)
 
 
 def _traffic(plan: Plan) -> float:
-    """Bits that replicas send for each bit of input, on one node too."""
+    """Bits that replicas send for each bit of input, including those that stay on one node."""
     return sum(s.bits for s in rates_of(plan.pipeline, replica_counts(plan.placement)).streams)

@@ -31,7 +31,7 @@ class Flow:
 
 
 def steps_of(flow: Flow) -> list[Step]:
-    """Every step, after those that feed it."""
+    """Every step, each after the steps that it reads from."""
     return list(flow._steps.values())
 
 
@@ -40,27 +40,27 @@ class Stream:
     """Records on their way from one step to the next. It may feed several steps."""
 
     _flow: Flow
-    _feeds: tuple[StepInput, ...]
+    _inputs: tuple[StepInput, ...]
 
     def map(self, name: str, fn: Callable[..., Any], **options: Unpack[Options]) -> "Stream":
         """Emit `fn(record)` for each record."""
-        return _add(self._flow, name, "map", fn, self._feeds, options)
+        return _add(self._flow, name, "map", fn, self._inputs, options)
 
     def map_batch(
         self, name: str, fn: Callable[..., Iterable[Any]], **options: Unpack[Options]
     ) -> "Stream":
         """Emit every item of `fn(records)`, for lists of as many records as are waiting."""
-        return _add(self._flow, name, "map_batch", fn, self._feeds, options)
+        return _add(self._flow, name, "map_batch", fn, self._inputs, options)
 
     def filter(self, name: str, fn: Callable[..., Any], **options: Unpack[Options]) -> "Stream":
         """Keep the records for which `fn(record)` is true."""
-        return _add(self._flow, name, "filter", fn, self._feeds, options)
+        return _add(self._flow, name, "filter", fn, self._inputs, options)
 
     def flat_map(
         self, name: str, fn: Callable[..., Iterable[Any]], **options: Unpack[Options]
     ) -> "Stream":
         """Emit every item of `fn(record)`."""
-        return _add(self._flow, name, "flat_map", fn, self._feeds, options)
+        return _add(self._flow, name, "flat_map", fn, self._inputs, options)
 
     def merge(
         self, first: "str | Stream", /, *others: "Stream", **options: Unpack[Options]
@@ -69,21 +69,21 @@ class Stream:
         streams = others if isinstance(first, str) else (first, *others)
         if not streams or not all(isinstance(s, Stream) and s._flow is self._flow for s in streams):
             raise _caller().error(("merge",), "it takes one or more other streams of this flow.")
-        feeds = self._feeds + tuple(feed for stream in streams for feed in stream._feeds)
+        inputs = self._inputs + tuple(one for stream in streams for one in stream._inputs)
         if isinstance(first, str):
-            return _add(self._flow, first, "merge", None, feeds, options)
+            return _add(self._flow, first, "merge", None, inputs, options)
         if options:
             raise _caller().error(("merge",), "only a step takes keywords. Give it a name first.")
-        return Stream(self._flow, feeds)
+        return Stream(self._flow, inputs)
 
     def key_by(self, key: Callable[[Any], Any]) -> "Stream":
         """Send records of equal `key(record)` to the same replica of the next step."""
         check_function(key, Field(key, ("key_by",), _caller()))
-        return Stream(self._flow, tuple(StepInput(feed.step, key) for feed in self._feeds))
+        return Stream(self._flow, tuple(StepInput(one.step, key) for one in self._inputs))
 
     def count(self, name: str, **options: Unpack[Options]) -> "Stream":
         """After `key_by`: emit `(key, n)` for each key when the input ends."""
-        return _add(self._flow, name, "count", None, self._feeds, options)
+        return _add(self._flow, name, "count", None, self._inputs, options)
 
     def fold(
         self, name: str, initial: Any, step: Callable[..., Any], **options: Unpack[Options]
@@ -92,7 +92,7 @@ class Stream:
 
         Each key starts from a copy of `initial`, or from `initial()` if that can be called.
         """
-        return _add(self._flow, name, "fold", step, self._feeds, options, initial=initial)
+        return _add(self._flow, name, "fold", step, self._inputs, options, initial=initial)
 
     def stateful_map(
         self, name: str, fn: Callable[..., tuple[Any, Any]], **options: Unpack[Options]
@@ -101,7 +101,7 @@ class Stream:
 
         A key's state starts as None, and returning None forgets it.
         """
-        return _add(self._flow, name, "stateful_map", fn, self._feeds, options)
+        return _add(self._flow, name, "stateful_map", fn, self._inputs, options)
 
     def window(
         self,
@@ -118,21 +118,21 @@ class Stream:
     ) -> "Stream":
         """After `key_by`: `fold` within windows, and emit `(key, window, value)` as each closes.
 
-        Windows of `size` start `every` so often, by default end to end. In event time one closes
-        once its sources have read a time `lateness` past its end. A record that all its windows
-        have closed for is counted, and goes to the sink `late`.
+        Windows last `size`, and one starts at each multiple of `every` (by default `size`). In
+        event time a window closes once its sources have read a time `lateness` past its end. A
+        record whose windows have all closed is counted as late, and goes to the sink `late`.
         """
-        shape = {"size": size, "every": size if every is None else every, "lateness": lateness}
-        windowing = read_windowing(Field({**shape, "time": time}, (str(name),), _caller()))
+        durations = {"size": size, "every": size if every is None else every, "lateness": lateness}
+        windowing = read_windowing(Field({**durations, "time": time}, (str(name),), _caller()))
         details = {"initial": initial, "windowing": windowing}
-        stream = _add(self._flow, name, "window", step, self._feeds, options, **details)
+        stream = _add(self._flow, name, "window", step, self._inputs, options, **details)
         if late is not None:
             _add_side_sink(self._flow, name, "late", late)
         return stream
 
     def sink(self, name: str, connector: Sink, **options: Unpack[Options]) -> None:
         """Write records to a connector, such as `connectors.JsonLines("out.jsonl")`."""
-        _add(self._flow, name, "sink", connector, self._feeds, options)
+        _add(self._flow, name, "sink", connector, self._inputs, options)
 
 
 def _add(
@@ -140,7 +140,7 @@ def _add(
     name: str,
     kind: Kind,
     action: Any,
-    feeds: tuple[StepInput, ...],
+    inputs: tuple[StepInput, ...],
     options: Options,
     **details: Any,
 ) -> Stream:
@@ -152,7 +152,7 @@ def _add(
     if name in flow._steps:
         earlier = flow._steps[name].origin.name
         raise call.error(f"repeated step name {name!r}, first at {earlier}. Rename one.")
-    flow._steps[name] = replace(read_step(name, kind, action, feeds, call, flow._steps), **details)
+    flow._steps[name] = replace(read_step(name, kind, action, inputs, call, flow._steps), **details)
     if isinstance(dead_letters := options.get("on_error"), Sink):
         _add_side_sink(flow, name, "errors", dead_letters)
     return Stream(flow, (StepInput(name),))

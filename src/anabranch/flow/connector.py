@@ -1,4 +1,4 @@
-"""How records enter and leave a flow. A connector describes; each replica opens its own end."""
+"""The connector interface. Each replica opens its own `Reader` or `Writer` from a connector."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
@@ -35,7 +35,7 @@ class Context:
 
 
 def for_each_replica(pattern: str, context: Context) -> list[str]:
-    """A path or topic with `{index}` and `{node}` filled in, by the replica's index."""
+    """The path or topic of each replica, with `{index}` and `{node}` filled in."""
     return [
         pattern.replace("{index}", str(index)).replace("{node}", node)
         for index, node in enumerate(context.nodes)
@@ -47,7 +47,7 @@ class Reader(ABC):
 
     @abstractmethod
     def read(self, limit: int) -> list[Any] | None:
-        """Up to `limit` records without blocking: none if none is ready, None at the end."""
+        """Up to `limit` records, without blocking: `[]` if none is ready, and None at the end."""
 
     def position(self) -> Any:
         """A value that pickles, from which a new reader can go on after the last record read."""
@@ -57,7 +57,7 @@ class Reader(ABC):
         """Nothing up to this position will be needed again."""
 
     def stop(self) -> bool:
-        """End early. Return True to be read on, for records that cannot be had again."""
+        """The run is ending early. Return True to be read further, if records would be lost."""
         return False
 
     def close(self) -> None:  # noqa: B027
@@ -69,9 +69,9 @@ class Reader(ABC):
         return 0
 
     def partitions(self) -> tuple[Sequence[Hashable], Collection[Hashable]] | None:
-        """Where parts of the input are ordered only within themselves, so event time can tell.
+        """For input that is ordered only within partitions, so that each has its own watermark.
 
-        The part of each record just read, and the parts that have more waiting.
+        Returns the partition of each record just read, and the partitions that have more waiting.
         """
         return None
 
@@ -90,7 +90,7 @@ class Writer(ABC):
         return None
 
     def commit(self, prepared: Any) -> None:  # noqa: B027
-        """Make it visible. After a crash a new writer gets the same value again."""
+        """Make prepared output visible. After a crash a new writer gets the same value again."""
 
     def close(self) -> None:  # noqa: B027
         """The run is over, and did not fail."""
@@ -113,7 +113,7 @@ class Source(ABC):
 
     @property
     def uses_files(self) -> bool:
-        """Unless its step is pinned, it then stays on the machine where the run was started."""
+        """If so, the step runs on the machine where the run was started, unless it is pinned."""
         return False
 
     def for_sampling(self) -> "Source | None":
@@ -133,7 +133,7 @@ class Sink(ABC):
 
     @property
     def uses_files(self) -> bool:
-        """As for a `Source`."""
+        """If so, the step runs on the machine where the run was started, unless it is pinned."""
         return self.uses_stdout
 
     def abandon(self, context: Context) -> None:  # noqa: B027

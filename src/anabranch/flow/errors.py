@@ -1,4 +1,4 @@
-"""Errors in users' code, told with the step, the record and their own traceback."""
+"""Errors in users' code, reported with the step, the record and their own traceback."""
 
 import reprlib
 import traceback

@@ -12,8 +12,8 @@ from anabranch.flow.errors import users_traceback
 from anabranch.formats.parsing.text import PathLike, unreadable
 from anabranch.model.errors import InputError
 
-# Records name their classes by module, so every process must use the same name. The file's own
-# would clash whenever a flow is called `select.py` or `json.py`.
+# Pickles name their classes by module, so every process must use the same name. The file's own
+# name would clash whenever a flow is called `select.py` or `json.py`.
 _MODULE = "__anabranch_flow__"
 
 
@@ -47,13 +47,11 @@ def load_flow(path: PathLike, args: Sequence[str] = ()) -> Flow:
     except Exception as error:
         raise InputError(f"{path}: it failed while loading:\n{users_traceback(error)}") from None
     finally:
-        # From here on the user's files must not stand in for a module that Anabranch imports.
+        # From here on the user's files must not shadow a module that Anabranch imports.
         sys.path.remove(folder)
         sys.path += [folder] * (folder not in sys.path)
-    found = {
-        id(value): (name, value) for name, value in vars(module).items() if isinstance(value, Flow)
-    }
-    flows = dict(found.values())
+    found = [(name, value) for name, value in vars(module).items() if isinstance(value, Flow)]
+    flows = dict({id(flow): (name, flow) for name, flow in found}.values())  # Aliases count once.
     if isinstance(chosen := vars(module).get("flow"), Flow):
         return chosen
     if len(flows) == 1:

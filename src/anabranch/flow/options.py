@@ -43,26 +43,26 @@ def read_step(
     name: str,
     kind: Kind,
     action: Any,
-    feeds: tuple[StepInput, ...],
+    inputs: tuple[StepInput, ...],
     call: Field,
-    known: Mapping[str, Step],
+    earlier: Mapping[str, Step],
 ) -> Step:
-    """`call` holds the keywords, and `known` are the flow's steps so far."""
+    """Check a step and build it. `call` holds its keywords, and `earlier` the steps so far."""
     options = cast(Options, call.value)
     fields = call.record((*_OWN_KEYS, *OPERATOR_KEYS))
-    _check_action(kind, action, feeds, call)
+    _check_action(kind, action, inputs, call)
     if "setup" in fields:
         if kind in ("source", "merge", "count", "sink"):
             raise fields["setup"].error(f"a {kind} has no function to pass its result to.")
         check_function(options["setup"], fields["setup"])
     fuse = "fuse" in fields and fields["fuse"].boolean()
     if fuse:
-        _check_fusable(feeds, fields)
-    if feeds and "share" in fields:
+        _check_fusable(inputs, fields)
+    if inputs and "share" in fields:
         raise fields["share"].error("only a source has a share. Leave it out.")
     if "event_time" in fields:
         check_function(options["event_time"], fields["event_time"])
-        _check_timed(kind, fuse, feeds, fields["event_time"], known)
+        _check_event_time(kind, fuse, inputs, fields["event_time"], earlier)
     elif "idle" in fields:
         raise fields["idle"].error("it goes with event_time. Leave it out.")
     keys = {key: field for key, field in fields.items() if key in OPERATOR_KEYS}
@@ -70,14 +70,14 @@ def read_step(
         name,
         kind,
         action,
-        feeds,
-        _grouping(fields["grouping"], feeds) if "grouping" in fields else "shuffle",
+        inputs,
+        _grouping(fields["grouping"], inputs) if "grouping" in fields else "shuffle",
         options.get("setup"),
         fuse,
         read_operator(name, (), keys),
         {key: field.value for key, field in keys.items()},
         call.origin,
-        "on_error" in fields and _tolerates(kind, fields["on_error"]),
+        "on_error" in fields and _tolerates_errors(kind, fields["on_error"]),
         options.get("event_time"),
         _seconds(fields["idle"]) if "idle" in fields else _IDLE_SECONDS,
     )
@@ -85,9 +85,8 @@ def read_step(
 
 def read_windowing(call: Field) -> Windowing:
     given = call.entries()
-    size, every, lateness = (
-        round(_seconds(given[key]) * 1e6) for key in ("size", "every", "lateness")
-    )
+    seconds = (_seconds(given[key]) for key in ("size", "every", "lateness"))
+    size, every, lateness = (round(duration * 1e6) for duration in seconds)
     if not size:
         raise given["size"].error("a window must last a microsecond or more.")
     if not size / _MOST_WINDOWS_AT_ONCE <= every <= size:
@@ -112,13 +111,12 @@ def check_function(fn: object, place: Field) -> None:
 def _seconds(field: Field) -> float:
     if hasattr(field.value, "total_seconds"):
         field = Field(field.value.total_seconds(), field.path, field.origin)
-    return field.parsed(
-        units.parse_duration if isinstance(field.value, str) else units.parse_number
-    )
+    parse = units.parse_duration if isinstance(field.value, str) else units.parse_number
+    return field.parsed(parse)
 
 
-def _check_action(kind: Kind, action: Any, feeds: tuple[StepInput, ...], call: Field) -> None:
-    if kind in STATEFUL and not all(feed.key for feed in feeds):
+def _check_action(kind: Kind, action: Any, inputs: tuple[StepInput, ...], call: Field) -> None:
+    if kind in STATEFUL and not all(one.key for one in inputs):
         raise call.error(f"{kind} needs a key. Put .key_by(...) right before it.")
     if kind in ("source", "sink"):
         if not isinstance(action, Source if kind == "source" else Sink):
@@ -129,36 +127,36 @@ def _check_action(kind: Kind, action: Any, feeds: tuple[StepInput, ...], call: F
         check_function(action, call)
 
 
-def _tolerates(kind: Kind, field: Field) -> bool:
+def _tolerates_errors(kind: Kind, field: Field) -> bool:
     tolerates = isinstance(field.value, Sink) or field.choice(("fail", "skip")) == "skip"
     if tolerates and kind == "sink":
         raise field.error("a sink that fails may have written a part, so it always ends the run.")
     return tolerates
 
 
-def _check_timed(
-    kind: Kind, fuse: bool, feeds: tuple[StepInput, ...], field: Field, known: Mapping[str, Step]
+def _check_event_time(
+    kind: Kind, fuse: bool, inputs: tuple[StepInput, ...], field: Field, earlier: Mapping[str, Step]
 ) -> None:
-    head = _head_of(known[feeds[0].step], known) if fuse else None
+    head = _head_of(earlier[inputs[0].step], earlier) if fuse else None
     if kind != "source" and not (head and head.kind == "source" and kind != "sink"):
         raise field.error(
             "event time is read where the input's order is still known. Give it to the source, "
             "or to a step that runs inside the source with fuse=True."
         )
-    for other in known.values():
-        if other.event_time and _head_of(other, known) is head:
+    for other in earlier.values():
+        if other.event_time and _head_of(other, earlier) is head:
             raise field.error(f"{other.name!r} gives this source its event time already.")
 
 
-def _head_of(step: Step, known: Mapping[str, Step]) -> Step:
-    """The first step of the operator that it runs in."""
+def _head_of(step: Step, earlier: Mapping[str, Step]) -> Step:
+    """The first step of the operator that `step` runs in."""
     while step.fuse:
-        step = known[step.feeds[0].step]
+        step = earlier[step.inputs[0].step]
     return step
 
 
-def _check_fusable(feeds: tuple[StepInput, ...], fields: dict[str, Field]) -> None:
-    if len(feeds) != 1 or feeds[0].key:
+def _check_fusable(inputs: tuple[StepInput, ...], fields: dict[str, Field]) -> None:
+    if len(inputs) != 1 or inputs[0].key:
         raise fields["fuse"].error(
             "a fused step runs inside the one step before it, so it cannot be a source or follow "
             "merge or key_by. Leave 'fuse' out."
@@ -170,11 +168,11 @@ def _check_fusable(feeds: tuple[StepInput, ...], fields: dict[str, Field]) -> No
             )
 
 
-def _grouping(field: Field, feeds: tuple[StepInput, ...]) -> Grouping:
+def _grouping(field: Field, inputs: tuple[StepInput, ...]) -> Grouping:
     grouping = field.choice(GROUPINGS)
-    if not feeds:
+    if not inputs:
         raise field.error("a source has no input to group. Leave it out.")
-    if any(bool(feed.key) != (grouping == "key") for feed in feeds):
+    if any(bool(one.key) != (grouping == "key") for one in inputs):
         raise field.error(
             f"{grouping!r} does not fit: key_by, and only key_by, groups by key. Leave it out."
         )

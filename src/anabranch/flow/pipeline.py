@@ -1,4 +1,4 @@
-"""The pipeline that a flow amounts to, for the planner."""
+"""Turns a flow into the `Pipeline` that the planner takes."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -8,9 +8,9 @@ from anabranch.flow.step import Step
 from anabranch.model.errors import InputError, KeyPath, Origin, suggest
 from anabranch.model.pipeline import Input, Operator, Pipeline
 
-# The part of a stream that is taken to fail or be late.
-_TURNED_AWAY = 0.001
-_ATTRIBUTES = {
+# The fraction of a stream that is assumed to fail or be late.
+_SIDE_OUTPUT_FRACTION = 0.001
+_ATTRIBUTES_OF_KEY = {
     "record_size": ["record_bits"],
     "startup": ["startup_seconds"],
     "pin": ["pin", "pin_counts", "on_each"],
@@ -21,13 +21,13 @@ _ATTRIBUTES = {
 def pipeline_of(name: str, stages: Mapping[str, Stage], measured: Pipeline | None) -> Pipeline:
     """`measured` supplies figures by step name; what the flow itself states wins."""
     steps = {step.name: step for stage in stages.values() for step in stage.steps}
-    for known in measured.operators if measured else ():
+    listed = measured.operators if measured else {}
+    for known in listed:
         if measured and known not in steps:
             problem = f"the flow has no step {known!r}. {suggest(known, steps)}"
             raise measured.error(known, problem=problem)
-    figures = {step.name: _figures(step, measured) for step in steps.values()}
-    # An operator's figure in a file is that of its fused steps too, unless it lists them.
-    listed = measured.operators if measured else {}
+    figures = {step.name: _figures(step, listed.get(step.name)) for step in steps.values()}
+    # An operator's selectivity in a file includes its fused steps, unless the file lists them too.
     included = {
         step.name
         for stage in stages.values()
@@ -39,50 +39,39 @@ def pipeline_of(name: str, stages: Mapping[str, Stage], measured: Pipeline | Non
     gain: dict[str, float] = {}
     for step in steps.values():
         own = 1.0 if step.name in included else figures[step.name].selectivity
-        gain[step.name] = own * (gain[step.feeds[0].step] if step.fuse else 1)
+        gain[step.name] = own * (gain[step.inputs[0].step] if step.fuse else 1)
     operators: dict[str, Operator] = {}
     for stage in stages.values():
-        emitting = [edge.feed.step for edge in stage.out_edges] or [stage.name]
+        emitting = [edge.input.step for edge in stage.out_edges] or [stage.name]
         widest = max(emitting, key=gain.__getitem__)
-        inputs = tuple(
-            Input(
-                sender,
-                edge.grouping,
-                _fraction(measured, sender, edge)
-                * (gain[edge.feed.step] / (operators[sender].selectivity or 1)),
-            )
-            for sender, edge in stage.in_edges
-        )
+        inputs = []
+        for sender, edge in stage.in_edges:
+            share = gain[edge.input.step] / (operators[sender].selectivity or 1)
+            inputs.append(Input(sender, edge.grouping, _fraction(listed, sender, edge) * share))
         operators[stage.name] = replace(
             figures[stage.name],
-            inputs=inputs,
+            inputs=tuple(inputs),
             selectivity=gain[widest],
             record_bits=figures[widest].record_bits or figures[stage.name].record_bits,
         )
     return Pipeline(name, operators, _FlowOrigin(name, steps, measured))
 
 
-def _figures(step: Step, measured: Pipeline | None) -> Operator:
-    if not measured or step.name not in measured.operators:
+def _figures(step: Step, measured: Operator | None) -> Operator:
+    if not measured:
         return step.operator
-    base = measured.operators[step.name]
-    stated = {
-        a: getattr(step.operator, a) for key in step.stated for a in _ATTRIBUTES.get(key, [key])
-    }
-    if step.operator.replicas:
+    attributes = [name for key in step.stated for name in _ATTRIBUTES_OF_KEY.get(key, [key])]
+    if replicas := step.operator.replicas:
         # Exact counts in the file would overrule the flow's own number.
-        nodes = (*base.pin, *base.pin_counts, *filter(None, [base.on_each]))
-        base = replace(
-            base, replicas=step.operator.replicas, pin=nodes, pin_counts={}, on_each=None
-        )
-    return replace(base, **stated)
+        nodes = (*measured.pin, *measured.pin_counts, *filter(None, [measured.on_each]))
+        measured = replace(measured, replicas=replicas, pin=nodes, pin_counts={}, on_each=None)
+    return replace(measured, **{name: getattr(step.operator, name) for name in attributes})
 
 
-def _fraction(measured: Pipeline | None, sender: str, edge: StreamEdge) -> float:
-    reader = edge.reader.name
-    inputs = measured.operators[reader].inputs if measured and reader in measured.operators else ()
-    stated = (stream.fraction for stream in inputs if stream.sender in (sender, edge.feed.step))
-    return next(stated, _TURNED_AWAY if edge.feed.side else 1.0)
+def _fraction(measured: Mapping[str, Operator], sender: str, edge: StreamEdge) -> float:
+    inputs = measured[edge.reader.name].inputs if edge.reader.name in measured else ()
+    stated = (stream.fraction for stream in inputs if stream.sender in (sender, edge.input.step))
+    return next(stated, _SIDE_OUTPUT_FRACTION if edge.input.side else 1.0)
 
 
 class _FlowOrigin(Origin):

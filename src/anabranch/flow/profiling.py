@@ -6,32 +6,32 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from anabranch.flow.connector import Source
-from anabranch.flow.in_process import InProcess
+from anabranch.flow.in_process import InProcessRun
 from anabranch.flow.serialization import pickled
-from anabranch.flow.stages import Stage, StreamEdge
+from anabranch.flow.stages import Stage, StreamEdge, steps_of_kind
 from anabranch.formats.parsing.fields import FORMAT
 from anabranch.model.errors import InputError
 
 
-class _Measured(InProcess):
+class _ProfiledRun(InProcessRun):
     def __init__(self, stages: Mapping[str, Stage], sources: Mapping[str, Source]) -> None:
         super().__init__(stages, sources)
         self.bytes: Counter[int] = Counter()
         self.records: Counter[int] = Counter()
-        """As they travel, by the `id` of the edge."""
+        """Both count what crosses an edge, by the edge's `id`."""
 
-    def travel(self, sender: str, edge: StreamEdge, batch: Sequence[Any]) -> Sequence[Any]:
+    def transfer(self, sender: str, edge: StreamEdge, batch: Sequence[Any]) -> Sequence[Any]:
         began = time.perf_counter()
-        arrived = super().travel(sender, edge, batch)
-        for end in (sender, edge.reader.name):  # One pickles it, and the other unpickles it.
-            self.busy_seconds[end] += (time.perf_counter() - began) / 2
+        arrived = super().transfer(sender, edge, batch)
+        for operator in (sender, edge.reader.name):  # One pickles, and the other unpickles.
+            self.busy_seconds[operator] += (time.perf_counter() - began) / 2
         self.bytes[id(edge)] += len(pickled(batch))
         self.records[id(edge)] += len(batch)
         return arrived
 
 
 def samples_of(stages: Mapping[str, Stage]) -> dict[str, Source | None]:
-    return {name: s.steps[0].action.for_sampling() for name, s in stages.items() if not s.in_edges}
+    return {name: s.action.for_sampling() for name, s in steps_of_kind(stages, "source").items()}
 
 
 def measure(
@@ -44,16 +44,14 @@ def measure(
             problem = "what it reads cannot be read again. Profile the flow on a file instead."
             raise stages[source].steps[0].error(problem)
         sources[source] = sample
-    run, deadline = _Measured(stages, sources), time.monotonic() + seconds
+    run, deadline = _ProfiledRun(stages, sources), time.monotonic() + seconds
     for _ in run.read(records):
         if time.monotonic() > deadline:
             break
     run.finish()
     # An operator's output is its widest stream, and its other streams are fractions of that.
-    widest = {
-        n: max(map(id, s.out_edges), key=run.bytes.__getitem__, default=0)
-        for n, s in stages.items()
-    }
+    edges = {operator: map(id, stage.out_edges) for operator, stage in stages.items()}
+    widest = {op: max(ids, key=run.bytes.__getitem__, default=0) for op, ids in edges.items()}
     if not any(run.bytes[widest[source]] for source in sources):
         raise InputError(f"the sources of {name!r} gave no record in {seconds:g} s to measure.")
     operators = {}
@@ -61,36 +59,28 @@ def measure(
         keys: dict[str, Any] = {}
         for sender, edge in stage.in_edges:
             fraction = run.bytes[id(edge)] / (run.bytes[widest[sender]] or 1)
-            stream = {
-                "from": sender,
-                "grouping": edge.grouping,
-                "fraction": _round(fraction or 1e-6),
-            }
-            keys.setdefault("inputs", []).append(_without_defaults(stream))
+            keys.setdefault("inputs", []).append(_input_entry(sender, edge, fraction))
         bytes_in = sum(run.bytes[id(edge)] for _, edge in stage.in_edges)
         bytes_out, records_out = run.bytes[widest[operator]], run.records[widest[operator]]
         if bytes_in and stage.out_edges:
             keys["selectivity"] = _round(bytes_out / bytes_in)
         if records_out:
-            keys["record_size"] = (
-                f"{_round(bytes_out / records_out):f}".rstrip("0").rstrip(".") + " B"
-            )
-        # A sink's own work is left out, since none was opened.
+            size = f"{_round(bytes_out / records_out):f}".rstrip("0").rstrip(".")
+            keys["record_size"] = f"{size} B"
+        # No sink was opened, so the capacity of an operator with a sink is unknown.
         has_sink = any(step.kind == "sink" for step in stage.steps)
         if capacities and (handled := bytes_in or bytes_out) and not has_sink:
             keys["capacity"] = f"{_round(8e-6 * handled / run.busy_seconds[operator])} Mbit/s"
-        stated = stage.steps[0].stated
-        operators[operator] = keys | {
-            k: list(v) if type(v) is tuple else v for k, v in stated.items()
-        }
+        stated = stage.steps[0].stated.items()
+        operators[operator] = keys | {k: list(v) if type(v) is tuple else v for k, v in stated}
     return {"format": FORMAT, "name": name, "operators": operators}
 
 
-def _without_defaults(stream: dict[str, Any]) -> Any:
-    kept = {
-        key: value for key, value in stream.items() if key == "from" or value not in ("shuffle", 1)
-    }
-    return kept if len(kept) > 1 else kept["from"]
+def _input_entry(sender: str, edge: StreamEdge, fraction: float) -> Any:
+    """One entry of an operator's `inputs`, with the defaults left out."""
+    keys = {"grouping": edge.grouping, "fraction": _round(fraction or 1e-6)}
+    kept = {key: value for key, value in keys.items() if value not in ("shuffle", 1)}
+    return {"from": sender, **kept} if kept else sender
 
 
 def _round(number: float) -> float:

@@ -9,7 +9,7 @@ from anabranch.model.errors import RunError
 
 
 def pickled(value: object) -> bytes:
-    """By value too, for classes that have no importable name, such as those of a notebook."""
+    """Falls back on cloudpickle for classes with no importable name, such as a notebook's."""
     try:
         return pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
     except Exception:
@@ -22,6 +22,7 @@ def pickled_records(operator: str, records: Sequence[Any]) -> bytes:
     try:
         return pickled(records)
     except Exception as error:
+        # Try each record alone, so that the error names the one that fails.
         for index in range(len(records)) if len(records) > 1 else ():
             pickled_records(operator, records[index : index + 1])
         raise RunError(

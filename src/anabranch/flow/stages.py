@@ -5,33 +5,33 @@ from dataclasses import dataclass, field
 
 from anabranch.flow.builder import Flow, steps_of
 from anabranch.flow.execution.event_time import steps_with_timestamps
-from anabranch.flow.step import Step, StepInput
+from anabranch.flow.step import Kind, Step, StepInput
 from anabranch.model.errors import InputError
 from anabranch.model.pipeline import Grouping
 
 
 @dataclass(frozen=True)
 class StreamEdge:
-    """A stream that leaves an operator."""
+    """A stream from one operator to another, whose first step is `reader`."""
 
-    feed: StepInput
+    input: StepInput
     reader: Step
 
     @property
     def grouping(self) -> Grouping:
-        return "key" if self.feed.key else self.reader.grouping
+        return "key" if self.input.key else self.reader.grouping
 
 
 @dataclass(frozen=True)
 class Stage:
     steps: list[Step]
-    """The first names the operator and takes its input."""
+    """The first step gives the operator its name and takes its input. The rest are fused."""
     out_edges: list[StreamEdge] = field(default_factory=list)
     in_edges: list[tuple[str, StreamEdge]] = field(default_factory=list)
-    """Each with the operator that it leaves."""
+    """Each edge with the name of the operator that sends on it."""
     taking_timestamps: Set[str] = frozenset()
     emitting_timestamps: Set[str] = frozenset()
-    """The flow's steps whose records carry their event time."""
+    """The steps of the whole flow whose input, or output, is `(timestamp, record)` pairs."""
 
     @property
     def name(self) -> str:
@@ -47,7 +47,7 @@ class Stage:
 
     @property
     def connectors(self) -> list[Step]:
-        return [step for step in self.steps if step.kind in ("source", "sink")]
+        return [step for step in self.steps if step.is_connector]
 
     @property
     def is_keyed(self) -> bool:
@@ -55,28 +55,31 @@ class Stage:
 
 
 def stages_of(flow: Flow) -> dict[str, Stage]:
-    """By name, senders first. Raises `InputError` if any records would go nowhere."""
+    """The stages by name, senders first. Raises `InputError` if any records would go nowhere."""
     steps = steps_of(flow)
     if not steps:
         raise InputError(f"the flow {flow.name!r} has no steps. Start with flow.source(...).")
-    read = {feed.step for step in steps for feed in step.feeds if not feed.side}
+    read = {one.step for step in steps for one in step.inputs if not one.side}
     taking, emitting = steps_with_timestamps(steps)
-    home: dict[str, Stage] = {}
+    stage_of: dict[str, Stage] = {}
     for step in steps:
         if step.kind != "sink" and step.name not in read:
             raise step.error("nothing reads its output. Follow it with a step or a sink.")
         if step.fuse:
-            home[step.name] = home[step.feeds[0].step]
-            home[step.name].steps.append(step)
+            stage_of[step.name] = stage_of[step.inputs[0].step]
+            stage_of[step.name].steps.append(step)
             continue
-        home[step.name] = Stage([step], [], [], taking, emitting)
-        for feed in step.feeds:
-            edge, sender = StreamEdge(feed, step), home[feed.step]
+        stage_of[step.name] = Stage([step], [], [], taking, emitting)
+        for step_input in step.inputs:
+            edge, sender = StreamEdge(step_input, step), stage_of[step_input.step]
             sender.out_edges.append(edge)
-            home[step.name].in_edges.append((sender.name, edge))
-    return {name: stage for name, stage in home.items() if stage.name == name}
+            stage_of[step.name].in_edges.append((sender.name, edge))
+    return {name: stage for name, stage in stage_of.items() if stage.name == name}
+
+
+def steps_of_kind(stages: Mapping[str, Stage], kind: Kind) -> dict[str, Step]:
+    return {s.name: s for stage in stages.values() for s in stage.steps if s.kind == kind}
 
 
 def writes_to_stdout(stages: Mapping[str, Stage]) -> bool:
-    steps = (step for stage in stages.values() for step in stage.steps)
-    return any(step.kind == "sink" and step.action.uses_stdout for step in steps)
+    return any(sink.action.uses_stdout for sink in steps_of_kind(stages, "sink").values())

@@ -2,32 +2,21 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from anabranch.model.errors import InputError, Origin
 from anabranch.model.pipeline import Grouping, Operator
 
-Kind = Literal[
-    "source",
-    "map",
-    "map_batch",
-    "filter",
-    "flat_map",
-    "merge",
-    "count",
-    "fold",
-    "stateful_map",
-    "window",
-    "sink",
-]
-STATEFUL = ("count", "fold", "stateful_map", "window")
+StatefulKind = Literal["count", "fold", "stateful_map", "window"]
+Kind = Literal["source", "map", "map_batch", "filter", "flat_map", "merge", "sink", StatefulKind]
+STATEFUL = get_args(StatefulKind)
 Side = Literal["", "errors", "late"]
-"""Which of a step's outputs: its results, or the records that it turned away."""
+"""Which of a step's outputs: its results, or a side output of failed or late records."""
 
 
 @dataclass(frozen=True)
 class StepInput:
-    """One stream into a step."""
+    """One stream into a step: the output of the step named `step`, perhaps keyed."""
 
     step: str
     key: Callable[[Any], Any] | None = None
@@ -36,7 +25,7 @@ class StepInput:
 
 @dataclass(frozen=True)
 class Windowing:
-    """In microseconds, so that no rounding puts a record in the wrong window."""
+    """Durations are in microseconds, so that no rounding puts a record in the wrong window."""
 
     size: int
     every: int
@@ -50,21 +39,25 @@ class Step:
     kind: Kind
     action: Any
     """The user's function, or the connector."""
-    feeds: tuple[StepInput, ...]
+    inputs: tuple[StepInput, ...]
     grouping: Grouping
-    """For the feeds that have no key."""
+    """How the inputs that have no key are spread over the replicas."""
     setup: Callable[[], Any] | None
     fuse: bool
     operator: Operator
-    """The pipeline keys given as keywords, with no inputs yet."""
+    """The keywords that are also keys of a pipeline file, parsed. Its inputs are not filled in."""
     stated: Mapping[str, Any]
-    """Those keys as they were given."""
+    """The same keywords, as the user wrote them."""
     origin: Origin
     tolerates_errors: bool = False
     event_time: Callable[[Any], Any] | None = None
     idle_seconds: float = 0.0
     initial: Any = None
     windowing: Windowing | None = None
+
+    @property
+    def is_connector(self) -> bool:
+        return self.kind in ("source", "sink")
 
     def error(self, problem: str) -> InputError:
         return self.origin.error((self.name,), problem)

@@ -1,4 +1,4 @@
-"""Event time: timestamped on records where they are read, since only there is their order known.
+"""Event time. Records get timestamps at the source, since only there is their order known.
 
 On the way to a window a record travels as `(timestamp, record)`. A timestamp is the record's time,
 or `(time, highest time before it)` if it is out of order. So whether a record is late depends on
@@ -9,15 +9,18 @@ import math
 from collections.abc import Collection, Hashable, Sequence
 from datetime import UTC, datetime
 from numbers import Real
+from time import monotonic
 from typing import Any
 
 from anabranch.flow.step import Step
 
 Timestamp = float | tuple[float, float]
+Partitions = Sequence[Hashable]
+"""The partition that each record of a batch was read from."""
 
 _SECONDS_BETWEEN_WATERMARKS = 0.02
 # The year 5138. A larger number is surely in a finer unit.
-_LATEST = 1e11
+_LATEST_SECONDS = 1e11
 
 
 def seconds_of(time: Any) -> float:
@@ -25,7 +28,7 @@ def seconds_of(time: Any) -> float:
         time = datetime.fromisoformat(time)
     if isinstance(time, datetime):
         return (time if time.tzinfo else time.replace(tzinfo=UTC)).timestamp()
-    if isinstance(time, Real) and abs(float(time)) < _LATEST:
+    if isinstance(time, Real) and abs(float(time)) < _LATEST_SECONDS:
         return float(time)
     raise ValueError(
         f"event_time gave {time!r}. Return a datetime, ISO text, or seconds since 1970; "
@@ -35,9 +38,8 @@ def seconds_of(time: Any) -> float:
 
 def steps_with_timestamps(steps: Sequence[Step]) -> tuple[set[str], set[str]]:
     """The steps that take timestamped records, and those that emit them."""
-    by_name = {step.name: step for step in steps}
     taking: set[str] = set()
-    emitting: dict[str, Step] = {}
+    emitting: dict[str, Step] = {}  # Each with the window that needs the timestamps.
     for step in reversed(steps):
         window = emitting.get(step.name)
         if step.windowing and step.windowing.in_event_time:
@@ -52,44 +54,42 @@ def steps_with_timestamps(steps: Sequence[Step]) -> tuple[set[str], set[str]]:
         elif step.kind in ("count", "fold", "window"):
             raise window.error(f"it is in event time, and the results of {step.name!r} have none.")
         taking.add(step.name)
-        emitting |= {feed.step: window for feed in step.feeds if feed.step in by_name}
+        emitting |= {one.step: window for one in step.inputs}
     return taking, set(emitting)
 
 
 class WatermarkGenerator:
     """A source's watermark: the highest time read, in the partition that is furthest behind."""
 
-    def __init__(self, idle_seconds: float, now: float, highest: dict[Hashable, float]) -> None:
+    def __init__(self, idle_seconds: float, highest: dict[Hashable, float]) -> None:
         self.highest = highest
         self._idle_seconds = idle_seconds
-        self._heard_at: dict[Hashable, float] = dict.fromkeys(highest, now)
-        self._opened_at = self._told_at = now
-        self._told = (-math.inf, False)
+        self._opened_at = self._emitted_at = monotonic()
+        self._last_read_at: dict[Hashable, float] = dict.fromkeys(highest, self._opened_at)
+        self._emitted = (-math.inf, False)
 
-    def timestamp(
-        self, times: list[float], parts: Sequence[Hashable] | None, now: float
-    ) -> list[Timestamp]:
+    def timestamp(self, times: list[float], partitions: Partitions | None) -> list[Timestamp]:
         timestamps: list[Timestamp] = []
         highest = self.highest
-        for time, part in zip(times, parts or [None] * len(times), strict=True):
-            if time < (before := highest.get(part, time)):
+        for time, partition in zip(times, partitions or [None] * len(times), strict=True):
+            if time < (before := highest.get(partition, time)):
                 timestamps.append((time, before))
             else:
                 timestamps.append(time)
-                highest[part] = time
-        self._heard_at |= dict.fromkeys(parts or [None][: len(times)], now)
+                highest[partition] = time
+        self._last_read_at |= dict.fromkeys(partitions or [None][: len(times)], monotonic())
         return timestamps
 
-    def news(self, lagging: Collection[Hashable], now: float) -> tuple[float, bool] | None:
+    def poll(self, lagging: Collection[Hashable]) -> tuple[float, bool] | None:
         """The watermark and whether the source is idle, if either has changed."""
-        if now < self._told_at + _SECONDS_BETWEEN_WATERMARKS:
+        if (now := monotonic()) < self._emitted_at + _SECONDS_BETWEEN_WATERMARKS:
             return None
         since = now - self._idle_seconds
-        active = {*lagging, *(part for part, at in self._heard_at.items() if at > since)}
-        marks = [self.highest.get(part, -math.inf) for part in active]
+        recent = (partition for partition, at in self._last_read_at.items() if at > since)
+        marks = [self.highest.get(partition, -math.inf) for partition in {*lagging, *recent}]
         watermark = min(marks) if marks else max(self.highest.values(), default=-math.inf)
-        state = max(watermark, self._told[0]), not marks and self._opened_at <= since
-        if state == self._told:
+        state = max(watermark, self._emitted[0]), not marks and self._opened_at <= since
+        if state == self._emitted:
             return None
-        self._told, self._told_at = state, now
+        self._emitted, self._emitted_at = state, now
         return state

@@ -9,12 +9,12 @@ from anabranch.flow.execution.step_runner import NoKey, Records, describe
 from anabranch.flow.step import Step
 from anabranch.model.key_groups import KeyedBatch, key_group
 
-_KEYS_REMEMBERED = 200_000
+_MOST_CACHED_KEYS = 200_000
 
 
-class _Groups(dict[Any, int]):
+class _KeyGroupCache(dict[Any, int]):
     def __missing__(self, key: Any) -> int:
-        if len(self) >= _KEYS_REMEMBERED:
+        if len(self) >= _MOST_CACHED_KEYS:
             self.clear()
         self[key] = group = key_group(key)
         return group
@@ -23,27 +23,26 @@ class _Groups(dict[Any, int]):
 class KeyAssigner:
     def __init__(self, key: Callable[[Any], Any], reader: Step) -> None:
         self._key, self._reader = key, reader
-        self._group = _Groups().__getitem__
+        self._group = _KeyGroupCache().__getitem__
 
-    def keyed(self, records: Records, plain: Records) -> KeyedBatch:
-        """`plain` are the same records without their timestamps."""
+    def assign(self, records: Records, bare_records: Records) -> KeyedBatch:
+        """`bare_records` are the same records without their timestamps."""
         try:
             if self._reader.kind != "count":
-                keys = [self._key(record) for record in plain]
+                keys = [self._key(record) for record in bare_records]
                 return KeyedBatch(records, keys, bytes(map(self._group, keys)))
             # A count needs nothing but how often each key came, which is far less to send.
-            counts = Counter(map(self._key, plain))
-            if counts.total() == len(plain) and not self._reader.tolerates_errors:
-                return KeyedBatch(
-                    list(counts.values()), list(counts), bytes(map(self._group, counts))
-                )
+            counts = Counter(map(self._key, bare_records))
+            if counts.total() == len(bare_records) and not self._reader.tolerates_errors:
+                keys = list(counts)
+                return KeyedBatch(list(counts.values()), keys, bytes(map(self._group, keys)))
         except Exception:
-            pass  # One at a time shows which record it fails on.
-        return self._one_at_a_time(records, plain)
+            pass  # Retry each record alone below, to find the one that fails.
+        return self._one_at_a_time(records, bare_records)
 
-    def _one_at_a_time(self, records: Records, plain: Records) -> KeyedBatch:
+    def _one_at_a_time(self, records: Records, bare_records: Records) -> KeyedBatch:
         sent, keys, groups = [], [], bytearray()
-        for record, bare in zip(records, plain, strict=True):
+        for record, bare in zip(records, bare_records, strict=True):
             try:
                 key = self._key(bare)
                 group, record = self._group(key), 1 if self._reader.kind == "count" else record

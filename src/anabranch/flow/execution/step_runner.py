@@ -1,7 +1,6 @@
 """What one step does to a batch, and what becomes of a record that it fails on."""
 
-import time
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from operator import length_hint
@@ -9,17 +8,19 @@ from typing import Any
 
 from anabranch.flow.connector import Writer
 from anabranch.flow.errors import show, user_error
-from anabranch.flow.execution.event_time import WatermarkGenerator, seconds_of
+from anabranch.flow.execution.event_time import Partitions, WatermarkGenerator, seconds_of
 from anabranch.flow.state.keyed import Count, Fold, KeyedState, StatefulMap, Windows
 from anabranch.flow.step import Step
 from anabranch.model.key_groups import KeyedBatch
 
 Records = list[Any]
+IN, OUT, FAILED, LATE = range(4)
+"""The columns of a step's record counts."""
 
 
 @dataclass(frozen=True)
 class NoKey:
-    """In place of a key that could not be made, for the reader's `on_error` to deal with."""
+    """Sent in place of a key when `key_by` fails, so that the next step's `on_error` applies."""
 
     error: str
 
@@ -28,10 +29,9 @@ class StepRunner:
     def __init__(self, step: Step, takes_timestamps: bool, emits_timestamps: bool) -> None:
         self.step = step
         self.counts = [0, 0, 0, 0]
-        """Records in, out, failed and late."""
         self.errors: Records = []
         self.writer: Writer | None = None
-        self.clock: WatermarkGenerator | None = None
+        self.watermarks: WatermarkGenerator | None = None
         self.emits_timestamps = emits_timestamps
         self._takes_timestamps = takes_timestamps
         fn = partial(step.action, step.setup()) if step.setup else step.action
@@ -42,45 +42,41 @@ class StepRunner:
         elif kind := {"count": Count, "fold": Fold, "stateful_map": StatefulMap}.get(step.kind):
             self.state = kind(step, self._fn)
 
-    def apply(self, batch: Sequence[Any], parts: Sequence[Hashable] | None = None) -> Records:
-        """`parts` are the partitions that a source's records came from."""
+    def apply(self, batch: Sequence[Any], partitions: Partitions | None = None) -> Records:
         if self.step.tolerates_errors:
-            output = self._apply_tolerantly(batch, parts)
+            output = self._apply_tolerantly(batch, partitions)
         else:
             pending = iter(batch)
             try:
-                output = self._apply(batch, pending, parts)
+                output = self._apply(batch, pending, partitions)
             except BaseException as error:
-                # How far the iterator got tells the record, at no cost until now.
+                # The iterator's position identifies the record, so the fast path tracks nothing.
                 taken = len(batch) - length_hint(pending)
-                about = f" on the record {show(self._plain(batch[taken - 1]))}" if taken else ""
+                about = f" on the record {show(self._bare(batch[taken - 1]))}" if taken else ""
                 raise user_error(f"step {self.step.name!r} failed{about}", error) from None
-        self.counts[0] += self._size(batch)
-        self.counts[1] += len(batch if self.writer else output)
+        has_partial_counts = self.step.kind == "count" and not self.step.tolerates_errors
+        self.counts[IN] += sum(batch) if has_partial_counts else len(batch)
+        self.counts[OUT] += len(batch if self.writer else output)
         return output
 
     def reject(self, record: Any, error: Exception | str) -> None:
         if not self.step.tolerates_errors and isinstance(error, Exception):
             raise error
-        self.counts[2] += 1
+        self.counts[FAILED] += 1
         self.errors.append({"step": self.step.name, "error": describe(error), "record": record})
 
     def release(self) -> None:
         self._fn, self.state = self.step.action, None
 
-    def _size(self, batch: Sequence[Any]) -> int:
-        is_combined = self.step.kind == "count" and not self.step.tolerates_errors
-        return sum(batch) if is_combined else len(batch)
-
-    def _plain(self, record: Any) -> Any:
+    def _bare(self, record: Any) -> Any:
         return record[1] if self._takes_timestamps else record
 
     def _apply(
-        self, batch: Sequence[Any], pending: Iterator[Any], parts: Sequence[Hashable] | None
+        self, batch: Sequence[Any], pending: Iterator[Any], partitions: Partitions | None
     ) -> Records:
         fn = self._fn
         output: Records = []
-        # Comprehensions, not `map`: that would take a function's StopIteration for the end.
+        # Comprehensions, not `map`: that would mistake a function's StopIteration for the end.
         match self.step.kind:
             case "map":
                 output = [fn(record) for record in pending]
@@ -93,34 +89,33 @@ class StepRunner:
                 output = list(fn(list(batch)))
             case _ if self.state:
                 assert isinstance(batch, KeyedBatch)
-                output = self.state.take(zip(pending, batch.keys, batch.groups, strict=True))
+                output = self.state.process(zip(pending, batch.keys, batch.groups, strict=True))
             case _ if self.writer:
                 self.writer.write(pending)
             case _:
                 output = batch if type(batch) is list else list(batch)
-        if self.clock and (event_time := self.step.event_time):
+        if self.watermarks and (event_time := self.step.event_time):
             timed = pending if output is batch else output
             times = [seconds_of(event_time(record)) for record in timed]
-            timestamps = self.clock.timestamp(times, parts, time.monotonic())
-            output = list(zip(timestamps, output, strict=True))
+            output = list(zip(self.watermarks.timestamp(times, partitions), output, strict=True))
         return output
 
-    def _apply_tolerantly(self, batch: Sequence[Any], parts: Sequence[Hashable] | None) -> Records:
+    def _apply_tolerantly(self, batch: Sequence[Any], partitions: Partitions | None) -> Records:
         if self.step.kind == "map_batch" and not isinstance(batch, KeyedBatch):
             try:
-                return self._apply(batch, iter(batch), parts)
+                return self._apply(batch, iter(batch), partitions)
             except Exception:
-                pass  # One at a time shows which records it fails on.
+                pass  # Retry each record alone below, to find those that fail.
         output: Records = []
         for index in range(len(batch)):
             one = batch[index : index + 1]
             if isinstance(one, KeyedBatch) and isinstance(key := one.keys[0], NoKey):
-                self.reject(self._plain(one[0]), key.error)
+                self.reject(self._bare(one[0]), key.error)
                 continue
             try:
-                output += self._apply(one, iter(one), parts and parts[index : index + 1])
+                output += self._apply(one, iter(one), partitions and partitions[index : index + 1])
             except Exception as error:
-                self.reject(self._plain(one[0]), error)
+                self.reject(self._bare(one[0]), error)
         return output
 
 

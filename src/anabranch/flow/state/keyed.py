@@ -1,9 +1,9 @@
-"""The steps that keep state, each by key group so that a group can move or be saved alone."""
+"""The steps that keep state. It is held by key group, so a group can move or be saved alone."""
 
 import copy
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from anabranch.flow.step import Step
@@ -24,6 +24,7 @@ class Window(NamedTuple):
 
 class KeyedState:
     def __init__(self, step: Step, fn: Callable[..., Any]) -> None:
+        self.step = step.name
         self.late: list[Any] = []
         self._fn = fn
         self._groups: list[dict[Any, Any]] = [{} for _ in range(KEY_GROUPS)]
@@ -32,10 +33,10 @@ class KeyedState:
 
     @property
     def next_timer_at(self) -> float:
-        """When by the clock something is due."""
+        """The wall-clock time at which the next processing-time window closes."""
         return math.inf
 
-    def take(self, rows: KeyedRows) -> list[Any]:
+    def process(self, rows: KeyedRows) -> list[Any]:
         raise NotImplementedError
 
     def advance(self, watermark: float) -> list[Any]:
@@ -43,22 +44,23 @@ class KeyedState:
 
     def finish(self) -> list[Any]:
         results = [item for values in self._groups for item in values.items()]
-        self._groups = [{} for _ in range(KEY_GROUPS)]
+        self.clear(range(KEY_GROUPS))
         return results
 
-    def saved(self, group: int) -> Any:
+    def snapshot(self, group: int) -> Any:
         return self._groups[group]
 
     def restore(self, group: int, saved: Any) -> None:
         self._groups[group] = saved
 
-    def forget(self, group: int) -> None:
-        self._groups[group] = {}
+    def clear(self, groups: Iterable[int]) -> None:
+        for group in groups:
+            self._groups[group] = {}
 
 
 class Count(KeyedState):
-    def take(self, rows: KeyedRows) -> list[Any]:
-        """Its senders have counted already, so a record is a number."""
+    def process(self, rows: KeyedRows) -> list[Any]:
+        """Senders count each batch by key first, so each record here is a partial count."""
         groups = self._groups
         for count, key, group in rows:
             counts = groups[group]
@@ -67,7 +69,7 @@ class Count(KeyedState):
 
 
 class Fold(KeyedState):
-    def take(self, rows: KeyedRows) -> list[Any]:
+    def process(self, rows: KeyedRows) -> list[Any]:
         groups, fn = self._groups, self._fn
         for record, key, group in rows:
             values = groups[group]
@@ -76,7 +78,7 @@ class Fold(KeyedState):
 
 
 class StatefulMap(KeyedState):
-    def take(self, rows: KeyedRows) -> list[Any]:
+    def process(self, rows: KeyedRows) -> list[Any]:
         groups, fn, output = self._groups, self._fn, []
         for record, key, group in rows:
             states = groups[group]
@@ -91,40 +93,40 @@ class StatefulMap(KeyedState):
         return output
 
     def finish(self) -> list[Any]:
-        super().finish()
+        self.clear(range(KEY_GROUPS))
         return []
 
 
 class Windows(KeyedState):
-    """A group maps each open window's number to the values of its keys."""
+    """Each key group maps each open window's number to the values of its keys."""
 
     def __init__(self, step: Step, fn: Callable[..., Any], emits_timestamps: bool) -> None:
         super().__init__(step, fn)
         assert step.windowing
-        self._shape, self._emits_timestamps = step.windowing, emits_timestamps
+        self._spec, self._emits_timestamps = step.windowing, emits_timestamps
         self._watermark = -math.inf
-        self._closed_to = [-math.inf] * KEY_GROUPS
-        """By a group's earlier owners."""
+        self._restored_watermarks = [-math.inf] * KEY_GROUPS
+        """For each key group, how far its earlier owners had closed its windows."""
         self._next_due = math.inf
 
     @property
     def next_timer_at(self) -> float:
-        return math.inf if self._shape.in_event_time else self._next_due
+        return math.inf if self._spec.in_event_time else self._next_due
 
-    def take(self, rows: KeyedRows) -> list[Any]:
-        fn, size, every = self._fn, self._shape.size, self._shape.every
+    def process(self, rows: KeyedRows) -> list[Any]:
+        fn, size, every = self._fn, self._spec.size, self._spec.every
         now = max(time.time(), self._watermark)
         for record, key, group in rows:
-            passed = max(self._watermark, self._closed_to[group])
-            if not self._shape.in_event_time:
-                seconds = max(now, passed)
+            watermark = max(self._watermark, self._restored_watermarks[group])
+            if not self._spec.in_event_time:
+                seconds = max(now, watermark)
             else:
                 seconds, record = record
-                if type(seconds) is tuple:
-                    seconds, passed = seconds[0], max(passed, seconds[1])
-            moment, is_late = round(seconds * _MICRO), True
-            for number in range((moment - size) // every + 1, moment // every + 1):
-                if (due := self._due(number)) > passed:
+                if type(seconds) is tuple:  # Out of order: see execution/event_time.py.
+                    seconds, watermark = seconds[0], max(watermark, seconds[1])
+            micros, is_late = round(seconds * _MICRO), True
+            for number in range((micros - size) // every + 1, micros // every + 1):
+                if (due := self._due(number)) > watermark:
                     is_late = False
                     values = self._groups[group].setdefault(number, {})
                     values[key] = fn(values[key] if key in values else self._initial(), record)
@@ -134,27 +136,27 @@ class Windows(KeyedState):
         return []
 
     def advance(self, watermark: float) -> list[Any]:
-        reached = watermark if self._shape.in_event_time else time.time()
+        reached = watermark if self._spec.in_event_time else time.time()
         self._watermark = max(self._watermark, reached)
         return self._close(self._watermark) if self._next_due <= self._watermark else []
 
     def finish(self) -> list[Any]:
         return self._close(math.inf)
 
-    def saved(self, group: int) -> Any:
-        # By start, so that windows which are open when the code changes their spacing stay put.
-        starts = {number * self._shape.every: one for number, one in self._groups[group].items()}
-        return max(self._watermark, self._closed_to[group]), self._shape.size, starts
+    def snapshot(self, group: int) -> Any:
+        # Windows are saved by start, since their numbers change if the user changes `every`.
+        starts = {number * self._spec.every: one for number, one in self._groups[group].items()}
+        return max(self._watermark, self._restored_watermarks[group]), self._spec.size, starts
 
     def restore(self, group: int, saved: Any) -> None:
-        self._closed_to[group], size, starts = saved
-        if size != self._shape.size or any(start % self._shape.every for start in starts):
+        self._restored_watermarks[group], size, starts = saved
+        if size != self._spec.size or any(start % self._spec.every for start in starts):
             raise ValueError(f"its open windows are {size / _MICRO:g} s long or spaced otherwise")
-        self._groups[group] = {start // self._shape.every: one for start, one in starts.items()}
+        self._groups[group] = {start // self._spec.every: one for start, one in starts.items()}
         self._next_due = min([self._next_due, *map(self._due, self._groups[group])])
 
     def _due(self, number: int) -> float:
-        return (number * self._shape.every + self._shape.size + self._shape.lateness) / _MICRO
+        return (number * self._spec.every + self._spec.size + self._spec.lateness) / _MICRO
 
     def _close(self, reached: float) -> list[Any]:
         closing = [
@@ -166,9 +168,9 @@ class Windows(KeyedState):
         self._next_due = math.inf if earliest is None else self._due(earliest)
         results: list[Any] = []
         for number, values in sorted(closing, key=lambda closed: closed[0]):
-            start = number * self._shape.every
-            window = Window(start / _MICRO, (start + self._shape.size) / _MICRO)
+            start = number * self._spec.every
+            window = Window(start / _MICRO, (start + self._spec.size) / _MICRO)
             rows = [(key, window, value) for key, value in values.items()]
-            last_moment = (start + self._shape.size - 1) / _MICRO
+            last_moment = (start + self._spec.size - 1) / _MICRO
             results += [(last_moment, row) for row in rows] if self._emits_timestamps else rows
         return results

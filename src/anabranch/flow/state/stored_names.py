@@ -12,7 +12,7 @@ import io
 import pickle
 from typing import Any
 
-# By the module that a release wrote: where its classes can be imported from today.
+# Maps a module name that a release wrote to the module that has its classes today.
 _MODULES = {
     "anabranch.connectors.files": "anabranch.connectors",
     "anabranch.connectors.line_formats": "anabranch.connectors.files.line_formats",

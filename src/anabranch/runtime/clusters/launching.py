@@ -16,30 +16,30 @@ _WATCHDOG_SECONDS = 5.0
 
 
 class Launcher:
-    """The watchdog at the root of some hosts. They go when this process does."""
+    """Starts a watchdog process, which starts hosts and ends them once its socket closes."""
 
     def __init__(
-        self, launch: Launch, inherited: Sequence[int] = (), prefix: Sequence[str] = (), **how: Any
+        self, launch: Launch, fds: Sequence[int] = (), prefix: Sequence[str] = (), **popen: Any
     ) -> None:
-        """`prefix` is a command that runs the rest of its line. `how` goes to `Popen`."""
-        self._lifeline, theirs = socket.socketpair()
+        """`prefix` goes before the command, as `nsenter` does. `popen` goes to `Popen`."""
+        self._socket, theirs = socket.socketpair()
         with theirs:
             # -P keeps the working folder from shadowing a module that the launcher imports.
             python = [sys.executable, "-P", "-m", "anabranch.runtime.node.launcher"]
             self.watchdog = subprocess.Popen(
                 [*prefix, *python, str(theirs.fileno())],
-                pass_fds=[theirs.fileno(), *inherited],
+                pass_fds=[theirs.fileno(), *fds],
                 start_new_session=True,
-                **how,
+                **popen,
             )
-        with contextlib.suppress(ConnectionError):  # Its death is noticed elsewhere.
-            self._lifeline.sendall(pickle.dumps(launch))
+        with contextlib.suppress(ConnectionError):  # The cluster notices a dead watchdog.
+            self._socket.sendall(pickle.dumps(launch))
 
-    def dismiss(self) -> None:
-        self._lifeline.close()
+    def request_stop(self) -> None:
+        self._socket.close()
 
-    def end(self) -> None:
-        self.dismiss()
+    def stop(self) -> None:
+        self.request_stop()
         with contextlib.suppress(subprocess.TimeoutExpired):
             self.watchdog.wait(_WATCHDOG_SECONDS)
         # The watchdog has done this already, unless it was itself killed or frozen.

@@ -1,4 +1,4 @@
-"""Where a run's hosts are started. This one machine is the plainest such place."""
+"""Starts a run's hosts on this machine. Other kinds of cluster override this one's methods."""
 
 import socket
 from collections.abc import Sequence
@@ -19,15 +19,15 @@ class Cluster:
     def adopt_network(
         self, pipeline: Pipeline, network: Network, plan: Placement | None
     ) -> Pipeline:
-        """Take on the network's nodes. Returns the pipeline with any pins that they call for."""
+        """Use the network's nodes from now on. Returns the pipeline with any pins they need."""
         return pipeline
 
     def absent(self) -> dict[str, str] | None:
-        """The nodes that cannot hold a host now, each with why. None until it can tell."""
+        """The nodes that cannot run a host now, each with the reason. None if not yet known."""
         return {}
 
     def open_listener(self) -> socket.socket:
-        """For the supervisor, where every host can reach it."""
+        """The supervisor's listening socket, at an address that every host can reach."""
         return open_listener()
 
     def start(self, launch: Launch, inherited: Sequence[int]) -> None:
@@ -40,8 +40,8 @@ class Cluster:
         return "the process that launches the hosts died" if is_dead else None
 
     def stop(self) -> None:
-        """The supervisor has hung up, which is the sign for every process to go."""
+        """End every process. All watchdogs are told first, so that they stop in parallel."""
         for launcher in self._launchers:
-            launcher.dismiss()
+            launcher.request_stop()
         while self._launchers:
-            self._launchers.pop().end()
+            self._launchers.pop().stop()

@@ -1,10 +1,11 @@
-"""What a run's processes prove to each other before anything that they send is decoded.
+"""How a run's processes prove that they know its secret, before any payload is decoded.
 
     caller:   a nonce, signed
     listener: a nonce, and both signed
     caller:   both signed
 
-The secret itself never travels. The first line could be replayed, and earns only the second.
+The secret itself never travels. A replay of the first message gets the second, but cannot sign
+the third, since the listener's nonce is new.
 """
 
 import hmac
@@ -30,7 +31,7 @@ class AuthenticationError(Exception):
 class Credentials:
     secret: bytes = field(default_factory=lambda: secrets.token_bytes(_SIZE), repr=False)
     certificate: bytes | None = field(default=None, repr=False)
-    """For TLS: the run's own, with its key encrypted by the secret."""
+    """The run's own TLS certificate, with its private key encrypted by the secret."""
 
     @classmethod
     def new(cls, tls: bool) -> "Credentials":
@@ -53,13 +54,13 @@ class Credentials:
             server.load_cert_chain(file.name, password=self.secret.hex())
             client.load_verify_locations(file.name)
         server.minimum_version = client.minimum_version = ssl.TLSVersion.TLSv1_3
-        # A ticket that is never read would turn the caller's close into a reset.
+        # A session ticket that is never read would turn the caller's close into a reset.
         server.num_tickets, client.check_hostname = 0, False
         return server, client
 
 
 class Handshake:
-    """One side of it."""
+    """One side of the handshake."""
 
     def __init__(self, credentials: Credentials, is_caller: bool) -> None:
         self.is_done = False
@@ -105,7 +106,7 @@ def _certificate(password: bytes) -> bytes:
         raise missing_extra("TLS", "tls") from None
     key = Ed25519PrivateKey.generate()
     name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "anabranch")])
-    # It lasts as long as the run, and a small device's clock may be far off.
+    # It never expires, since it is used for one run only and a small device's clock may be far off.
     lifetime = datetime(1970, 1, 1, tzinfo=UTC), datetime(9999, 1, 1, tzinfo=UTC)
     builder = x509.CertificateBuilder(name, name, key.public_key(), x509.random_serial_number())
     certificate = builder.not_valid_before(lifetime[0]).not_valid_after(lifetime[1]).sign(key, None)

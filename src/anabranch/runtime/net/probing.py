@@ -1,4 +1,4 @@
-"""One node's side of `probe`: it takes bytes from other nodes, and sends them some."""
+"""One node's side of `probe`: it sends test traffic to other nodes, and times what they send."""
 
 import contextlib
 import socket
@@ -14,19 +14,19 @@ from anabranch.runtime.net.control import Address
 from anabranch.runtime.net.credentials import AuthenticationError, Credentials, Handshake
 from anabranch.runtime.net.reactor import MOST_UNAUTHENTICATED, open_listener
 
-_SILENCE_SECONDS = 10.0
+_TIMEOUT_SECONDS = 10.0
 _PINGS = 5
 _BLOCK = bytes(65_536)
-# Slow start and a shaper's saved-up tokens both show at the beginning.
-_SKIPPED = 0.3
-_ORDER = struct.Struct("!dQ")
+# The start of a transfer is not timed: TCP's slow start and a shaper's burst would distort it.
+_SKIPPED_FRACTION = 0.3
+_LIMITS = struct.Struct("!dQ")
 _RATE = struct.Struct("!d")
 
 
 class Prober:
     def __init__(self) -> None:
         self._credentials = Credentials()
-        self._room = threading.Semaphore(MOST_UNAUTHENTICATED)
+        self._free_connections = threading.Semaphore(MOST_UNAUTHENTICATED)
 
     def listen(self, address: str, credentials: Credentials) -> Address:
         self._credentials, listener = credentials, open_listener(address)
@@ -37,25 +37,25 @@ class Prober:
     def send(
         self, peers: Sequence[Address], seconds: float, most_bytes: int
     ) -> list[tuple[float, float] | None]:
-        """To all at once. For each, bits per second and the round trip; None if it is cut off."""
+        """Send to all at once. Each result is bits per second and round trip; None if cut off."""
         with ThreadPoolExecutor(len(peers)) as pool:
             return list(pool.map(partial(self._send, seconds, most_bytes), peers))
 
     def _send(self, seconds: float, most_bytes: int, peer: Address) -> tuple[float, float] | None:
         try:
-            with socket.create_connection(peer, _SILENCE_SECONDS) as link:
+            with socket.create_connection(peer, _TIMEOUT_SECONDS) as link:
                 self._shake_hands(link, is_caller=True)
                 round_trips = []
                 for _ in range(_PINGS):
                     began = time.monotonic()
                     link.sendall(b"?")
-                    _exactly(link, 1)
+                    _read_exactly(link, 1)
                     round_trips.append(time.monotonic() - began)
-                link.sendall(_ORDER.pack(seconds, most_bytes))
-                threading.Thread(target=_pour, args=[link, most_bytes], daemon=True).start()
-                link.settimeout(seconds + _SILENCE_SECONDS)
-                [bps] = _RATE.unpack(_exactly(link, _RATE.size))
-                # A reset, or what is still queued would slow the next measurement down.
+                link.sendall(_LIMITS.pack(seconds, most_bytes))
+                threading.Thread(target=_send_bytes, args=[link, most_bytes], daemon=True).start()
+                link.settimeout(seconds + _TIMEOUT_SECONDS)
+                [bps] = _RATE.unpack(_read_exactly(link, _RATE.size))
+                # Close with a reset, so that bytes still queued do not slow the next measurement.
                 link.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
                 link.shutdown(socket.SHUT_RDWR)
                 return (bps, statistics.median(round_trips)) if bps else None
@@ -63,32 +63,31 @@ class Prober:
             return None
 
     def _accept(self, listener: socket.socket) -> None:
-        while self._room.acquire():
-            threading.Thread(target=self._take, args=[listener.accept()[0]], daemon=True).start()
+        while self._free_connections.acquire():
+            threading.Thread(target=self._receive, args=[listener.accept()[0]], daemon=True).start()
 
-    def _take(self, link: socket.socket) -> None:
+    def _receive(self, link: socket.socket) -> None:
         with link, contextlib.suppress(OSError, AuthenticationError):
-            link.settimeout(_SILENCE_SECONDS)
+            link.settimeout(_TIMEOUT_SECONDS)
             self._shake_hands(link, is_caller=False)
             for _ in range(_PINGS):
-                link.sendall(_exactly(link, 1))
-            link.sendall(
-                _RATE.pack(_received_bps(link, *_ORDER.unpack(_exactly(link, _ORDER.size))))
-            )
+                link.sendall(_read_exactly(link, 1))
+            seconds, most_bytes = _LIMITS.unpack(_read_exactly(link, _LIMITS.size))
+            link.sendall(_RATE.pack(_received_bps(link, seconds, most_bytes)))
             while link.recv(len(_BLOCK)):
                 pass
-        self._room.release()
+        self._free_connections.release()
 
     def _shake_hands(self, link: socket.socket, is_caller: bool) -> None:
         link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         handshake, unread = Handshake(self._credentials, is_caller), bytearray()
         link.sendall(handshake.opening())
         while not handshake.is_done:
-            unread += _exactly(link, 1)
+            unread += _read_exactly(link, 1)
             link.sendall(handshake.receive(unread))
 
 
-def _pour(link: socket.socket, most_bytes: int) -> None:
+def _send_bytes(link: socket.socket, most_bytes: int) -> None:
     with contextlib.suppress(OSError):
         for sent in range(0, most_bytes, len(_BLOCK)):
             link.sendall(_BLOCK[: most_bytes - sent])
@@ -103,12 +102,12 @@ def _received_bps(link: socket.socket, seconds: float, most_bytes: int) -> float
         total += len(chunk)
         arrivals.append((time.monotonic(), total))
     ended = arrivals[-1][0]
-    cutoff = began + _SKIPPED * (ended - began)
+    cutoff = began + _SKIPPED_FRACTION * (ended - began)
     since, before = next((one for one in arrivals[:-1] if one[0] >= cutoff), (began, 0))
     return 8 * (total - before) / (ended - since)
 
 
-def _exactly(link: socket.socket, size: int) -> bytes:
+def _read_exactly(link: socket.socket, size: int) -> bytes:
     data = b""
     while len(data) < size:
         if not (chunk := link.recv(size - len(data))):

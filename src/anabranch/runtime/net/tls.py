@@ -1,4 +1,4 @@
-"""TLS over buffers, so that sockets stay non-blocking and in the reactor's hands."""
+"""TLS over buffers, so that sockets stay non-blocking and only the reactor touches them."""
 
 import contextlib
 import ssl
@@ -14,7 +14,7 @@ class Tls:
         self._waiting = bytearray()
 
     def seal(self, plain: bytes | bytearray) -> bytes:
-        """All that is ready for the socket. Plain bytes wait here until TLS has shaken hands."""
+        """Encrypt, and return what is ready to send. `plain` waits until the TLS handshake ends."""
         self._waiting += plain
         with contextlib.suppress(ssl.SSLWantReadError):
             self._session.do_handshake()

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from anabranch.flow.connector import Context
-from anabranch.flow.execution.connectors import StatePieces
 from anabranch.flow.stages import Stage
+from anabranch.flow.state.pieces import StatePieces
 from anabranch.flow.step import STATEFUL
 from anabranch.protocol.messages import Peer
 from anabranch.runtime.launch import Deployment

@@ -1,11 +1,13 @@
-"""Does a replica's work on its connectors and its state, which includes the state folder."""
+"""Carries out the work that a replica asks for: reading, snapshots and moving keyed state."""
 
 import itertools
 import time
 from collections.abc import Callable, Mapping
+from functools import partial
 
 from anabranch.flow.execution.chain import OperatorChain
-from anabranch.flow.execution.connectors import OperatorConnectors, StatePieces
+from anabranch.flow.execution.connectors import OperatorConnectors
+from anabranch.flow.state.pieces import StatePieces, dump_groups, restore_groups
 from anabranch.model.errors import RunError
 from anabranch.protocol import effects
 from anabranch.protocol.events import Done
@@ -22,7 +24,7 @@ class WorkExecutor:
         self, context: RunContext, me: Peer, is_copy: bool, on_saved: Callable[[PartSaved], None]
     ) -> None:
         self.is_copy = is_copy
-        self._state, self._me, self._on_saved = context.state, me, on_saved
+        self._folder, self._me, self._on_saved = context.state, me, on_saved
         self._epoch, self._part_numbers = 0, itertools.count()
         try:
             self.chain = OperatorChain(context.stages[me.operator])
@@ -35,9 +37,10 @@ class WorkExecutor:
             ) from None
         saved = {} if is_copy else context.saved_state(me)
         self.check_is_current()
-        self.connectors = OperatorConnectors(
-            self.chain, lambda step: context.connector_context(me, step), saved
-        )
+        if state := self.chain.first.state:
+            restore_groups(state, saved.get(me.operator, {}))
+        context_of = partial(context.connector_context, me)
+        self.connectors = OperatorConnectors(self.chain, context_of, saved)
 
     @property
     def seconds_to_timer(self) -> float:
@@ -45,49 +48,56 @@ class WorkExecutor:
         return self.chain.next_timer_at - time.time()
 
     def check_is_current(self) -> None:
-        """A host that was taken for dead may wake up after others have taken its place."""
+        """Raise if a later start owns the state folder: a host taken for dead can wake up."""
         self.trusted_until = time.time() + _TRUSTED_SECONDS
-        if self._state and not is_current(self._state):
-            raise RunError(f"{self._state.path}: another run has taken the state folder over.")
+        if self._folder and not is_current(self._folder):
+            raise RunError(f"{self._folder.path}: another run has taken the state folder over.")
 
     def perform(self, work: effects.Work, must_answer: bool) -> Done | None:
-        """All work but `Process`, which goes straight to the chain. The caller fills in the times.
+        """Do any work but `Process`, which goes straight to the chain. The caller adds timings.
 
         Returns None for a `Read` that found nothing, unless it `must_answer`.
         """
-        chain, connectors = self.chain, self.connectors
+        chain, connectors, state = self.chain, self.connectors, self.chain.first.state
         match work:
             case effects.Read(limit):
                 read = connectors.read(limit)
                 count, outputs = read or (0, [])
-                event_time = connectors.event_time()
-                if read and not (count or outputs or event_time or must_answer):
+                watermark_update = connectors.poll_watermark()
+                if read and not (count or outputs or watermark_update or must_answer):
                     return None
-                return Done(0, 0, count, outputs, read is None, event_time)
+                return Done(0, 0, count, outputs, read is None, watermark_update)
             case effects.AdvanceWatermark(watermark):
                 return Done(0, outputs=chain.advance(watermark))
             case effects.Snapshot(epoch, groups):
                 self._epoch = epoch
                 connectors.prepare(epoch)
-                self._save(epoch, connectors.saved(groups), is_final=False)
+                self._save(epoch, self._snapshot(groups), is_final=False)
             case effects.ExportState(groups):
-                pieces = connectors.packed(groups)
-                connectors.forget(groups)
+                pieces = dump_groups(state, groups) if state else {}
+                if state:
+                    state.clear(groups)
                 return Done(0, state=(pieces, sum(map(len, pieces.values()))))
-            case effects.ImportState(_, pieces, missing_from):
-                connectors.restore(pieces)
-                if missing_from is not None and pieces:
+            case effects.ImportState(_, pieces, missing_from) if pieces:
+                assert state
+                restore_groups(state, pieces)
+                if missing_from is not None:
                     self._save(missing_from, {self._me.operator: pieces}, is_final=False)
             case effects.Finish(groups):
                 outputs = chain.finish()
                 connectors.prepare(self._epoch + 1)
-                if self._state:
-                    self._save(self._epoch + 1, connectors.saved(groups), is_final=True)
+                if self._folder:
+                    self._save(self._epoch + 1, self._snapshot(groups), is_final=True)
                 chain.release()
                 return Done(0, outputs=outputs)
         return Done(0)
 
+    def _snapshot(self, groups: bytes) -> dict[str, StatePieces]:
+        state = self.chain.first.state
+        keyed = {state.step: dump_groups(state, groups)} if state and groups else {}
+        return keyed | self.connectors.snapshot()
+
     def _save(self, epoch: int, saved: Mapping[str, StatePieces], is_final: bool) -> None:
-        if saved and self._state:
-            name = f"{self._state.generation}-{epoch}-{self._me.id}-{next(self._part_numbers)}"
-            self._on_saved(PartSaved(epoch, write_part(self._state.path, name, saved), is_final))
+        if saved and self._folder:
+            name = f"{self._folder.generation}-{epoch}-{self._me.id}-{next(self._part_numbers)}"
+            self._on_saved(PartSaved(epoch, write_part(self._folder.path, name, saved), is_final))

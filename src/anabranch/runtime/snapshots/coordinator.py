@@ -1,4 +1,4 @@
-"""The supervisor's part in snapshots: when one begins, when it is complete, and whose it is."""
+"""The supervisor's side of snapshots: starting them, completing them, matching them to steps."""
 
 import shutil
 from collections import Counter
@@ -12,16 +12,16 @@ from anabranch.flow.step import STATEFUL
 from anabranch.model.errors import InputError, counted, suggest
 from anabranch.model.key_groups import KEY_GROUPS
 from anabranch.runtime.launch import Deployment
-from anabranch.runtime.net.control import LAST_EPOCH, PartFile, PartSaved
+from anabranch.runtime.net.control import LAST_EPOCH, PartSaved
 from anabranch.runtime.snapshots.storage import Manifest, SnapshotStorage, connector_folder
 
-# A large state takes long to save, and should leave most of the time to the records.
-_REST_FACTOR = 4
+# The pause after a snapshot is at least this many times its duration, to leave time for records.
+_PAUSE_FACTOR = 4
 
 
 @dataclass(frozen=True)
 class StatefulStep:
-    """A step that has something in every snapshot."""
+    """A keyed step or a connector. A snapshot is complete once it has all `pieces` of each."""
 
     kind: str
     pieces: int
@@ -29,67 +29,66 @@ class StatefulStep:
 
 def stateful_steps(stages: Mapping[str, Stage], deployment: Deployment) -> dict[str, StatefulStep]:
     sizes = Counter(one.operator for one in deployment.initial_replicas)
-    holders = {}
+    steps = {}
     for name, stage in stages.items():
         for step in stage.steps:
             if step.kind in STATEFUL:
-                holders[step.name] = StatefulStep(step.kind, KEY_GROUPS)
-            elif step.kind in ("source", "sink"):
+                steps[step.name] = StatefulStep(step.kind, KEY_GROUPS)
+            elif step.is_connector:
                 size = counted(sizes[name], "replica")
                 kind = f"{type(step.action).__name__} {step.kind} with {size}"
-                holders[step.name] = StatefulStep(kind, sizes[name])
-    return holders
+                steps[step.name] = StatefulStep(kind, sizes[name])
+    return steps
 
 
 def claim(
-    store: SnapshotStorage, holders: Mapping[str, StatefulStep], dropped: Collection[str]
+    storage: SnapshotStorage, steps: Mapping[str, StatefulStep], dropped: Collection[str]
 ) -> None:
     """Match the saved state to the flow by step name, or raise `InputError`."""
-    manifest = store.manifest
+    manifest = storage.manifest
     for name in dropped:
-        if name not in manifest.steps and name not in holders:
-            raise InputError(
-                f"no state of {name!r} is there to drop. {suggest(name, manifest.steps)}"
-            )
+        if name not in manifest.steps and name not in steps:
+            hint = suggest(name, manifest.steps)
+            raise InputError(f"no state of {name!r} is there to drop. {hint}")
     kept = {name: kind for name, kind in manifest.steps.items() if name not in dropped}
     for name, kind in kept.items():
         fix = f"or give its state up with --drop-state {name}."
-        if name not in holders:
+        if name not in steps:
             raise InputError(
-                f"{store.folder}: it has the state of {name!r}, a {kind}, and no step of the flow "
-                f"claims it. Give a step that name, {fix}"
+                f"{storage.folder}: it has the state of {name!r}, a {kind}, and no step of the "
+                f"flow claims it. Give a step that name, {fix}"
             )
-        if holders[name].kind != kind:
+        if steps[name].kind != kind:
             raise InputError(
-                f"{store.folder}: {name!r} was a {kind} and is now a {holders[name].kind}. "
+                f"{storage.folder}: {name!r} was a {kind} and is now a {steps[name].kind}. "
                 f"Change it back, {fix}"
             )
-    store.verify()
+    storage.verify()
     if kept != manifest.steps:
         parts = [
-            replace(part, pieces={name: has for name, has in part.pieces.items() if name in kept})
+            replace(part, pieces={name: ids for name, ids in part.pieces.items() if name in kept})
             for part in manifest.parts
         ]
-        store.save(Manifest(kept, [part for part in parts if part.pieces]))
+        storage.save(Manifest(kept, [part for part in parts if part.pieces]))
     for name in dropped:
-        for index in range(holders[name].pieces if name in holders else 0):
-            shutil.rmtree(connector_folder(str(store.folder), name, index), ignore_errors=True)
+        for index in range(steps[name].pieces if name in steps else 0):
+            shutil.rmtree(connector_folder(str(storage.folder), name, index), ignore_errors=True)
 
 
 class SnapshotCoordinator:
-    """Those of one start of the processes. Epochs count from 1 each time."""
+    """Coordinates the snapshots of one attempt. Epochs count from 1 again after a recovery."""
 
     def __init__(
-        self, store: SnapshotStorage, holders: Mapping[str, StatefulStep], seconds: float
+        self, storage: SnapshotStorage, steps: Mapping[str, StatefulStep], seconds: float
     ) -> None:
         self.open: int | None = None
         self.completed = 0
-        self._store, self._holders, self._seconds = store, holders, seconds
+        self._storage, self._steps, self._seconds = storage, steps, seconds
         self._parts: list[PartSaved] = []
         self._began_at = self._due_at = 0.0
 
     def wait(self, now: float) -> None:
-        self._due_at = now + max(self._seconds, _REST_FACTOR * (now - (self._began_at or now)))
+        self._due_at = now + max(self._seconds, _PAUSE_FACTOR * (now - (self._began_at or now)))
 
     def is_due(self, now: float) -> bool:
         return self.open is None and now >= self._due_at
@@ -102,20 +101,17 @@ class SnapshotCoordinator:
         self._parts.append(saved)
 
     def complete(self, epoch: int, now: float) -> bool:
-        """Save the snapshot if all of it has come. A replica that ended is in all later ones."""
-        parts: list[PartFile] = [
-            saved.part
-            for saved in self._parts
-            if saved.epoch == epoch or (saved.is_final and saved.epoch < epoch)
-        ]
+        """Save the snapshot if all its parts are in. A final part counts for every later epoch."""
+        so_far = (saved for saved in self._parts if saved.epoch <= epoch)
+        parts = [saved.part for saved in so_far if saved.epoch == epoch or saved.is_final]
         pieces = Counter[str]()
         for part in parts:
-            pieces.update({name: len(has) for name, has in part.pieces.items()})
-        if any(pieces[name] < holder.pieces for name, holder in self._holders.items()):
+            pieces.update({name: len(ids) for name, ids in part.pieces.items()})
+        if any(pieces[name] < step.pieces for name, step in self._steps.items()):
             return False
-        assert pieces == {name: holder.pieces for name, holder in self._holders.items()}
-        kinds = {name: holder.kind for name, holder in self._holders.items()}
-        self._store.save(Manifest(kinds, parts, finished=epoch == LAST_EPOCH))
+        assert pieces == {name: step.pieces for name, step in self._steps.items()}
+        kinds = {name: step.kind for name, step in self._steps.items()}
+        self._storage.save(Manifest(kinds, parts, finished=epoch == LAST_EPOCH))
         self._parts = [saved for saved in self._parts if saved.is_final or saved.epoch > epoch]
         self.open, self.completed = None, epoch
         self.wait(now)

@@ -11,15 +11,15 @@ from pathlib import Path
 from typing import Any
 
 from anabranch.runtime.clusters.launching import Launcher
-from anabranch.runtime.clusters.ray.shipping import Code
+from anabranch.runtime.clusters.ray.shipping import ShippedCode
 from anabranch.runtime.launch import Launch
 
 
 @dataclass(frozen=True)
 class DriverEnvironment:
-    """What a flow would have had around it on the driver's machine."""
+    """The driver's code, working folder and standard streams, for a host to use as its own."""
 
-    code: Code
+    code: ShippedCode
     working_folder: str
     stdin: str | None = None
     stdout: str | None = None
@@ -29,37 +29,33 @@ class HostActor:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._launchers: dict[int, Launcher] = {}
-        self._ended = 0
+        self._last_stopped = 0
 
     def version(self) -> str:
         return version("anabranch")
 
-    def host(self, attempt: int, launch: Launch, surroundings: DriverEnvironment) -> None:
+    def run_host(self, attempt: int, launch: Launch, driver: DriverEnvironment) -> None:
         """Returns when the host is gone."""
-        self.end(attempt - 1)
-        folder, working = surroundings.code.found_here(), Path(surroundings.working_folder)
-        flow = launch.flow
-        if isinstance(flow, str):
-            flow = os.fspath(folder / Path(flow).name)
-        paths = [*sys.path, os.fspath(folder), *launch.import_path]
+        self.stop(attempt - 1)
+        folder, working = driver.code.local_folder(), Path(driver.working_folder)
+        if isinstance(launch.flow, str):
+            launch = replace(launch, flow=os.fspath(folder / Path(launch.flow).name))
+        launch = replace(launch, import_path=[*sys.path, os.fspath(folder), *launch.import_path])
         with self._lock, contextlib.ExitStack() as files:
-            if attempt <= self._ended:  # Calls overtake each other in an actor with threads.
+            if attempt <= self._last_stopped:  # Calls overtake each other in an actor with threads.
                 return
-            how: dict[str, Any] = {"stdin": subprocess.DEVNULL}
-            if surroundings.stdin:
-                how["stdin"] = files.enter_context(Path(surroundings.stdin).open("rb"))
-            if surroundings.stdout:
-                how["stdout"] = files.enter_context(Path(surroundings.stdout).open("ab"))
-            launcher = self._launchers[attempt] = Launcher(
-                replace(launch, flow=flow, import_path=paths),
-                cwd=working if working.is_dir() else Path.home(),
-                **how,
-            )
+            streams: dict[str, Any] = {"stdin": subprocess.DEVNULL}
+            if driver.stdin:
+                streams["stdin"] = files.enter_context(Path(driver.stdin).open("rb"))
+            if driver.stdout:
+                streams["stdout"] = files.enter_context(Path(driver.stdout).open("ab"))
+            cwd = working if working.is_dir() else Path.home()
+            launcher = self._launchers[attempt] = Launcher(launch, cwd=cwd, **streams)
         launcher.watchdog.wait()
 
-    def end(self, attempt: int) -> None:
+    def stop(self, attempt: int) -> None:
         """Ends the hosts of that attempt and of all before it."""
         with self._lock:
-            self._ended = max(self._ended, attempt)
+            self._last_stopped = max(self._last_stopped, attempt)
             for number in [number for number in self._launchers if number <= attempt]:
-                self._launchers.pop(number).end()
+                self._launchers.pop(number).stop()

@@ -36,37 +36,37 @@ class RayNode:
         return f"{self.address} ({label}host name {self.host_name})"
 
 
-def called(name: str, machines: Collection[RayNode]) -> list[RayNode]:
-    """By label, or else by host name, with or without its domain, or else by address."""
-    unlabelled = [one for one in machines if not one.label]
+def called(name: str, nodes: Collection[RayNode]) -> list[RayNode]:
+    """The nodes that `name` matches: by label, else by host name (domain optional) or address."""
+    unlabelled = [one for one in nodes if not one.label]
     host = name.lower()
     return (
-        [one for one in machines if one.label == name]
+        [one for one in nodes if one.label == name]
         or [one for one in unlabelled if one.host_name.lower() == host]
         or [one for one in unlabelled if one.host_name.lower().partition(".")[0] == host]
-        or [one for one in machines if one.address == name]
+        or [one for one in nodes if one.address == name]
     )
 
 
-def living(machines: Iterable[RayNode]) -> list[RayNode]:
-    return sorted((one for one in machines if one.is_alive), key=str)
+def alive_nodes(nodes: Iterable[RayNode]) -> list[RayNode]:
+    return sorted((one for one in nodes if one.is_alive), key=str)
 
 
-def named(machines: Sequence[RayNode]) -> dict[str, RayNode]:
-    """Each by the plainest name that `called` would find it by."""
-    hosts = Counter(one.host_name.lower() for one in machines if not one.label)
+def named(nodes: Sequence[RayNode]) -> dict[str, RayNode]:
+    """Name each node by its label, else by its host name if that is unique, else by address."""
+    hosts = Counter(one.host_name.lower() for one in nodes if not one.label)
     names = [
         one.label or (one.host_name if hosts[one.host_name.lower()] == 1 else one.address)
-        for one in machines
+        for one in nodes
     ]
-    check_matches(names, machines)
-    return dict(zip(names, machines, strict=True))
+    check_matches(names, nodes)
+    return dict(zip(names, nodes, strict=True))
 
 
-def check_matches(names: Iterable[str], machines: Collection[RayNode]) -> None:
-    """A node that Ray knows to be dead may come back, so it is no mismatch."""
+def check_matches(names: Iterable[str], nodes: Collection[RayNode]) -> None:
+    """Raise unless each name matches its own node. A dead one counts, since it may come back."""
     fix = f"Start Ray on each with --labels={LABEL}=NAME."
-    alive, taken, unknown = living(machines), dict[RayNode, str](), []
+    alive, taken, unknown = alive_nodes(nodes), dict[RayNode, str](), []
     for name in names:
         found = called(name, alive)
         if len(found) > 1:
@@ -76,7 +76,7 @@ def check_matches(names: Iterable[str], machines: Collection[RayNode]) -> None:
                 f"{taken[found[0]]!r} and {name!r} are the same node of Ray's, {found[0]}. "
                 "Keep one in the network file."
             )
-        if not called(name, machines):
+        if not called(name, nodes):
             unknown.append(name)
     if unknown:
         raise InputError(
@@ -85,6 +85,6 @@ def check_matches(names: Iterable[str], machines: Collection[RayNode]) -> None:
         )
 
 
-def _listed(machines: Sequence[RayNode]) -> str:
-    more = f" and {len(machines) - 10} more" if len(machines) > 10 else ""
-    return "; ".join(map(str, machines[:10])) + more
+def _listed(nodes: Sequence[RayNode]) -> str:
+    more = f" and {len(nodes) - 10} more" if len(nodes) > 10 else ""
+    return "; ".join(map(str, nodes[:10])) + more

@@ -12,16 +12,16 @@ from anabranch.formats.parsing.fields import FORMAT
 from anabranch.model import units
 from anabranch.model.errors import InputError, RunError, listing
 from anabranch.model.network import Network
-from anabranch.runtime.clusters.ray.nodes import RayNode, living, named
+from anabranch.runtime.clusters.ray.nodes import RayNode, alive_nodes, named
 from anabranch.runtime.net.credentials import Credentials
 from anabranch.runtime.net.probing import Prober
 
 if TYPE_CHECKING:
-    from anabranch.runtime.clusters.ray.session import Session
+    from anabranch.runtime.clusters.ray.session import RaySession
 
 _PEERS_AT_ONCE = 4
-# Together the peers must get less than this of what they got alone, or nothing shared is full.
-_SHARED = 0.85
+# A node has a shared limit if its peers together get less than this of what they got alone.
+_SHARED_BELOW = 0.85
 _START_SECONDS, _SLACK_SECONDS = 60.0, 90.0
 _LEAST_BYTES = 100_000
 
@@ -56,47 +56,42 @@ def probe_data(
     from anabranch.runtime.clusters.ray.session import connected
 
     with connected(argument("ray", address).name()) as session:
-        machines = named(living(session.machines()))
-        survey = _LinkProbes(
-            session, machines, seconds, int(most), on_progress or (lambda *_: None)
-        )
-        return survey.network()
+        nodes = named(alive_nodes(session.nodes()))
+        on_progress = on_progress or (lambda *_: None)
+        return _LinkProbes(session, nodes, seconds, int(most), on_progress).network()
 
 
 class _LinkProbes:
     def __init__(
         self,
-        session: "Session",
-        machines: Mapping[str, RayNode],
+        session: "RaySession",
+        nodes: Mapping[str, RayNode],
         seconds: float,
         most_bytes: int,
         on_progress: OnProgress,
     ) -> None:
-        self._session, self._machines, self._on_progress = session, machines, on_progress
+        self._session, self._nodes, self._on_progress = session, nodes, on_progress
         self._seconds, self._most_bytes = seconds, most_bytes
-        self._actors = {name: session.actor(Prober, one, 0, 1) for name, one in machines.items()}
-        credentials = Credentials()
-        calls = {
-            name: actor.listen.remote(machines[name].address, credentials)
-            for name, actor in self._actors.items()
-        }
-        self._addresses = {n: self._answer(n, call, _START_SECONDS) for n, call in calls.items()}
-        self._done, self._total = 0, len(machines) * (len(machines) + 1)
+        self._actors, calls, credentials = {}, {}, Credentials()
+        for name, node in nodes.items():
+            self._actors[name] = session.start_actor(Prober, node, cpus=0, threads=1)
+            calls[name] = self._actors[name].listen.remote(node.address, credentials)
+        self._addresses = {n: self._result(n, call, _START_SECONDS) for n, call in calls.items()}
+        self._done, self._total = 0, len(nodes) * (len(nodes) + 1)
 
     def network(self) -> dict[str, Any]:
-        pairs = list(itertools.permutations(self._machines, 2))
+        pairs = list(itertools.permutations(self._nodes, 2))
         links = {pair: found for pair in pairs for found in self._measure([pair]) if found}
         if cut := [f"{a} -> {b}" for a, b in pairs if (a, b) not in links]:
-            warnings.warn(
-                f"left out, since no connection came about: {listing(cut)}.", stacklevel=4
-            )
+            message = f"left out, since no connection came about: {listing(cut)}."
+            warnings.warn(message, stacklevel=4)
         nodes = {}
-        for name, machine in self._machines.items():
-            # Anabranch does not relay: the measured links have their routes in them.
-            nodes[name] = node = dict[str, Any](slots=machine.cpus, transit=False)
+        for name, ray_node in self._nodes.items():
+            # Each pair was measured end to end, so the planner must not route through nodes.
+            nodes[name] = node = dict[str, Any](slots=ray_node.cpus, transit=False)
             for key, end in (("uplink", 0), ("downlink", 1)):
                 own = {pair: bps for pair, (bps, _) in links.items() if pair[end] == name}
-                if (shared := self._together(own)) < math.inf:
+                if (shared := self._shared_limit(own)) < math.inf:
                     node[key] = units.format_rate(shared)
         listed = [
             {
@@ -109,30 +104,27 @@ class _LinkProbes:
         ]
         return {"format": FORMAT, "nodes": nodes, "links": listed}
 
-    def _together(self, alone: Mapping[NodePair, float]) -> float:
+    def _shared_limit(self, alone: Mapping[NodePair, float]) -> float:
         fastest = sorted(alone, key=alone.__getitem__, reverse=True)[:_PEERS_AT_ONCE]
         total = sum(one[0] for one in self._measure(fastest if len(fastest) > 1 else []) if one)
-        is_shared = 0 < total < _SHARED * sum(alone[pair] for pair in fastest)
+        is_shared = 0 < total < _SHARED_BELOW * sum(alone[pair] for pair in fastest)
         return max(total, alone[fastest[0]]) if is_shared else math.inf
 
     def _measure(self, pairs: Sequence[NodePair]) -> list[tuple[float, float] | None]:
         self._on_progress(self._done, self._total)
-        calls = {
-            sender: self._actors[sender].send.remote(
-                [self._addresses[b] for a, b in pairs if a == sender],
-                self._seconds,
-                self._most_bytes // len(pairs),
-            )
-            for sender in {sender for sender, _ in pairs}
-        }
-        patience = self._seconds + _SLACK_SECONDS
-        found = [one for name, call in calls.items() for one in self._answer(name, call, patience)]
+        calls = {}
+        for sender in {sender for sender, _ in pairs}:
+            peers = [self._addresses[b] for a, b in pairs if a == sender]
+            most_bytes = self._most_bytes // len(pairs)
+            calls[sender] = self._actors[sender].send.remote(peers, self._seconds, most_bytes)
+        timeout = self._seconds + _SLACK_SECONDS
+        found = [one for name, call in calls.items() for one in self._result(name, call, timeout)]
         self._done += 1
         self._on_progress(self._done, self._total)
         return found
 
-    def _answer(self, node: str, call: Any, seconds: float) -> Any:
-        is_over, answer = self._session.outcome(call, seconds)
+    def _result(self, node: str, call: Any, seconds: float) -> Any:
+        is_over, answer = self._session.poll(call, seconds)
         if not is_over or isinstance(answer, RunError):
             raise RunError(f"node {node} cannot be probed: {answer or 'it does not answer'}.")
         return answer

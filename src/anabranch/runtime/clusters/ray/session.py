@@ -16,39 +16,35 @@ try:
 except ImportError:
     raise missing_extra("a run or probe on Ray", "ray") from None
 
-_KNOCK_SECONDS = 5.0
+_CONNECT_SECONDS = 5.0
 
 
-class Session:
+class RaySession:
     def __init__(self) -> None:
         self._actors: list[Any] = []
-        self._home_id = ray.get_runtime_context().get_node_id()
-        self.home = next(one for one in self.machines() if one.id == self._home_id)
-        """The driver's node."""
+        own_id = ray.get_runtime_context().get_node_id()
+        self.driver_node = next(node for node in self.nodes() if node.id == own_id)
 
-    def machines(self) -> list[RayNode]:
+    def nodes(self) -> list[RayNode]:
         return [RayNode.of(node) for node in ray.nodes()]
 
-    def actor(self, kind: type, machine: RayNode, cpus: int, threads: int) -> Any:
-        options = {
-            "num_cpus": cpus,
-            "max_restarts": -1,
-            "max_concurrency": threads,
-            "scheduling_strategy": NodeAffinitySchedulingStrategy(machine.id, soft=False),
-        }
-        self._actors.append(ray.remote(kind).options(**options).remote())
-        return self._actors[-1]
+    def start_actor(self, kind: type, node: RayNode, cpus: int, threads: int) -> Any:
+        on_node = NodeAffinitySchedulingStrategy(node.id, soft=False)
+        limits = {"num_cpus": cpus, "max_restarts": -1, "max_concurrency": threads}
+        actor = ray.remote(kind).options(scheduling_strategy=on_node, **limits).remote()
+        self._actors.append(actor)
+        return actor
 
-    def dismiss(self, actor: Any) -> None:
+    def kill(self, actor: Any) -> None:
         self._actors.remove(actor)
         ray.kill(actor)
 
     def close(self) -> None:
         while self._actors:
-            self.dismiss(self._actors[-1])
+            self.kill(self._actors[-1])
 
     @staticmethod
-    def outcome(call: Any, seconds: float = 0) -> tuple[bool, Any]:
+    def poll(call: Any, seconds: float = 0) -> tuple[bool, Any]:
         """Whether an actor's call is over, with its result or with the error that it met."""
         if not ray.wait([call], timeout=seconds)[0]:
             return False, None
@@ -59,13 +55,13 @@ class Session:
 
 
 @contextlib.contextmanager
-def connected(address: str, package: Path | None = None) -> Iterator[Session]:
-    """A connection that the program has made itself is used as it is, and left open."""
+def connected(address: str, package: Path | None = None) -> Iterator[RaySession]:
+    """Connect to Ray. If the program has connected already, use that and leave it open."""
     with contextlib.ExitStack() as stack:
         if not ray.is_initialized():
             _connect(address, package)
             stack.callback(ray.shutdown)
-        yield stack.enter_context(contextlib.closing(Session()))
+        yield stack.enter_context(contextlib.closing(RaySession()))
 
 
 def _connect(address: str, package: Path | None) -> None:
@@ -76,8 +72,8 @@ def _connect(address: str, package: Path | None) -> None:
             "on a machine that is one of its nodes: replicas must be able to call this process."
         )
     try:
-        if address != "auto":  # Ray would go on trying for many minutes.
-            socket.create_connection((host.strip("[]"), int(port)), _KNOCK_SECONDS).close()
+        if address != "auto":  # Try the port first: Ray would retry for many minutes.
+            socket.create_connection((host.strip("[]"), int(port)), _CONNECT_SECONDS).close()
         environment = {"py_modules": [str(package)]} if package else None
         ray.init(address, runtime_env=environment, logging_level=logging.ERROR)
     except Exception as error:

@@ -14,13 +14,13 @@ MOST_BYTES = 50 * 2**20
 
 
 @dataclass(frozen=True)
-class Code:
+class ShippedCode:
     folder: str
-    """Where it lies on the driver's machine."""
+    """Where the code is on the driver's machine."""
     digests: dict[str, str]
 
     @classmethod
-    def packed(cls, folder: Path, staging: Path, flow_file: str | None) -> "Code":
+    def packed(cls, folder: Path, staging: Path, flow_file: str | None) -> "ShippedCode":
         """Copies the modules and packages in `folder` into a package under `staging`."""
         files = {*folder.glob("*.py"), *([folder / flow_file] if flow_file else [])}
         for marker in folder.glob("*/__init__.py"):
@@ -31,17 +31,17 @@ class Code:
                 f"{folder}: its Python files are over {MOST_BYTES >> 20} MiB, too much to send "
                 "to each node. Put the flow in a folder of its own."
             )
-        home = staging / PACKAGE / "code"
-        home.mkdir(parents=True)
-        (home.parent / "__init__.py").touch()
+        target = staging / PACKAGE / "code"
+        target.mkdir(parents=True)
+        (target.parent / "__init__.py").touch()
         names = [os.fspath(file.relative_to(folder)) for file in files]
         for name in names:
-            (home / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(folder / name, home / name)
-        return cls(os.fspath(folder), {name: _digest(home / name) for name in names})
+            (target / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(folder / name, target / name)
+        return cls(os.fspath(folder), {name: _digest(target / name) for name in names})
 
-    def found_here(self) -> Path:
-        """The original where a node has the very same, so that data beside it is found too."""
+    def local_folder(self) -> Path:
+        """The code on this node. Identical files at the driver's path win, as data may be there."""
         original = Path(self.folder)
         if all(_digest(original / name) == digest for name, digest in self.digests.items()):
             return original
