@@ -9,7 +9,7 @@ from anabranch.flow.stages import stages_of
 FILE = connectors.Lines("any.txt")
 
 
-def execution_of(build):
+def chain_of(build):
     flow = Flow("test")
     build(flow.source("in", FILE).map("first", lambda record: record)).sink("out", FILE)
     return OperatorChain(stages_of(flow)["first"])
@@ -43,7 +43,7 @@ def yield_then_fail(record):
 )
 def test_a_failure_names_the_step_and_the_very_record(build, culprit, records):
     with pytest.raises(RunError, match=f"^{culprit} failed on the record 3:\n") as caught:
-        execution_of(build).process([records])
+        chain_of(build).process([records])
     assert "anabranch/flow" not in str(caught.value)
 
 
@@ -52,7 +52,7 @@ def test_a_fused_step_that_changes_its_record_does_not_affect_other_readers():
         stream.sink("untouched", FILE)
         return stream.map("change", lambda record: record.update(seen=True) or record, fuse=True)
 
-    assert execution_of(build).process([[{}]])[1] == [[{}], [{"seen": True}]]
+    assert chain_of(build).process([[{}]])[1] == [[{}], [{"seen": True}]]
 
 
 def test_what_setup_made_is_released_at_the_end(folder):
@@ -60,7 +60,7 @@ def test_what_setup_made_is_released_at_the_end(folder):
         def __del__(self):
             Path("log").write_text(str(self))
 
-    execution = execution_of(lambda s: s.map("log", Log.append, setup=Log, fuse=True))
-    execution.process([[1, 2]])
-    execution.release()
+    chain = chain_of(lambda s: s.map("log", Log.append, setup=Log, fuse=True))
+    chain.process([[1, 2]])
+    chain.release()
     assert Path("log").read_text() == "[1, 2]"
