@@ -12,6 +12,7 @@ from support.simulations import (
     finished,
     scaling_step,
     sizes,
+    sweep,
     uniform_chain,
 )
 
@@ -43,7 +44,7 @@ def test_a_slow_start_brings_no_overshoot_and_no_oscillation():
     assert backlogs(result)[-1] < 14 * C
 
 
-@pytest.mark.parametrize("seconds", [20, 120])
+@pytest.mark.parametrize("seconds", [20, sweep(120)])
 @pytest.mark.parametrize("stalled", ["b", "out"])
 def test_after_an_outage_nothing_shrinks_until_the_backlog_is_gone(stalled, seconds):
     pipeline = chain_of(a=scaling_step(), b=scaling_step(), out={})
@@ -123,7 +124,7 @@ def test_at_zero_load_one_replica_stays():
     assert finished(experiment(uniform_chain(), (0, 0), (30, 0))).actions == 0
 
 
-@pytest.mark.parametrize("at", [300, 300.1, 300.2])
+@pytest.mark.parametrize("at", [300, sweep(300.1), sweep(300.2)])
 def test_a_small_batch_after_a_long_trickle_brings_no_jump(at):
     rows = (0, 0.2 / C), (at, 200), (at + 0.01, 0.2 / C), (330, 0)
     assert finished(experiment(uniform_chain("ab"), *rows)).actions == 0
@@ -135,7 +136,7 @@ def test_a_large_batch_is_worked_off_in_bounded_time():
     assert backlogs(result)[45] == 0
 
 
-@pytest.mark.parametrize("before", [70, 78])
+@pytest.mark.parametrize("before", [sweep(70), 78])
 def test_a_hundred_replicas_take_eight_percent_more(before):
     result = finished(
         experiment(uniform_chain("a"), (0, 70), (3, before), (10, 1.08 * before), (60, 0))

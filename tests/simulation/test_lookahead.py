@@ -13,6 +13,7 @@ from support.simulations import (
     scaling_step,
     sizes,
     steps,
+    sweep,
     uniform_chain,
 )
 
@@ -20,8 +21,10 @@ from anabranch import load_network, load_pipeline, simulate
 from anabranch.protocol.autoscale.policy import Scaling
 
 
-@pytest.mark.parametrize(("period", "at", "seed"), [(1, 10, 0), (5, 21.3, 1), (5, 23.9, 2)])
-@pytest.mark.parametrize(("load", "needed"), [(56, 80), (3.5, 5)], ids=["up", "down"])
+@pytest.mark.parametrize(
+    ("period", "at", "seed"), [(1, 10, 0), sweep(5, 21.3, 1), sweep(5, 23.9, 2)]
+)
+@pytest.mark.parametrize(("load", "needed"), [sweep(56, 80), (3.5, 5)], ids=["up", "down"])
 def test_a_fourfold_step_sizes_every_operator_in_one_round(load, needed, period, at, seed):
     rows = (0, 14), (at, load), (at + period + 12, 0)
     policy = Scaling(period_seconds=period)
@@ -34,7 +37,7 @@ def test_a_fourfold_step_sizes_every_operator_in_one_round(load, needed, period,
         assert operator.duplications + operator.deletions == abs(needed - 20)
 
 
-@pytest.mark.parametrize("load", [0.3, 0.79, 0.8, 1.0, 1.2, 1.7, 2.4, 14])
+@pytest.mark.parametrize("load", [0.8, 1.0, *map(sweep, (0.3, 0.79, 1.2, 1.7, 2.4, 14))])
 @pytest.mark.parametrize("before", [0, 6])
 def test_a_constant_load_brings_no_action_and_no_message_once_settled(load, before):
     result = finished(experiment(uniform_chain("abc"), (0, before), (5, load), (45, 0)))

@@ -2,7 +2,7 @@
 
 import pytest
 from support.commands import ROOT
-from support.simulations import C, finished, scaling_step, steps
+from support.simulations import C, finished, scaling_step, steps, sweep
 
 from anabranch import check, load_network, load_pipeline
 from anabranch.model.trace import Trace
@@ -87,7 +87,7 @@ def dropped_cases():
     )
     yield pytest.param(*examples, id="keyed")
     for case in (cases.known("paper")[index] for index in (5, 15)):
-        yield pytest.param(case.pipeline, case.network, id=f"{case.name}, which takes two moves")
+        yield sweep(case.pipeline, case.network, id=f"{case.name}, which takes two moves")
 
 
 @pytest.mark.parametrize(("pipeline", "network"), [*dropped_cases()])

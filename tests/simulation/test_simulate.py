@@ -13,6 +13,7 @@ from support.simulations import (
     scaling_step,
     sizes,
     steps,
+    sweep,
     uniform_chain,
 )
 
@@ -89,7 +90,7 @@ def planned_cases():
         ("uplinks", 1),
     ]:
         row = json.loads((cases.KNOWN / f"{family}.jsonl").read_text().splitlines()[index])
-        yield pytest.param(row["pipeline"], row["network"], id=row["name"])
+        yield sweep(row["pipeline"], row["network"], id=row["name"])
     slow = {"inputs": ["in"], "replicas": 3, "capacity": "20 Mbit/s"}
     nodes = {"fast": {"slots": 3}, "slow": {"slots": 1, "speed": 0.5}}
     yield pytest.param(

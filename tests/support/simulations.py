@@ -1,11 +1,18 @@
 """Pipelines for simulations. Loads are in units of `C`, what one replica can take."""
 
+import pytest
+
 from anabranch import load_pipeline
 from anabranch.model.trace import Trace
 from anabranch.protocol.autoscale.policy import Scaling
 from anabranch.simulation.experiment import Experiment
 
 C = 500
+
+
+def sweep(*values, id=None):
+    """A further case of a test, which `make test` leaves to `make test-sweeps`."""
+    return pytest.param(*values, id=id, marks=pytest.mark.sweep)
 
 
 def scaling_step(**keys):
