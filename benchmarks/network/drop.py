@@ -5,7 +5,7 @@ from statistics import mean
 
 from anabranch import Plan, plan
 from anabranch.emulation import workload
-from anabranch.emulation.run import TestbedRun, new_dial
+from anabranch.emulation.run import TestbedRun, shared_rate
 from anabranch.model.placement.loads import evaluate
 from anabranch.model.trace import Trace
 from anabranch.protocol.autoscale.policy import Scaling
@@ -74,16 +74,16 @@ def simulated(drop, seconds=120, seed=0):
 
 
 def on_the_testbed(drop, seconds=50):
-    with new_dial() as dial:
-        load = workload.synthetic(drop.before, dial, drop.before.mst_bps, None)
-        bench = TestbedRun(drop.before, load, dial, scaling=Scaling())
+    with shared_rate() as input_rate:
+        load = workload.synthetic(drop.before, input_rate, drop.before.mst_bps, None)
+        run = TestbedRun(drop.before, load, input_rate, scaling=Scaling())
 
         def script():
-            yield from bench.offer(drop.offered_bps, 4)
-            bench.links.narrow(*drop.link, drop.bps)
-            yield from bench.wait(seconds - 8)
-            yield from bench.measure(8)
+            yield from run.offer(drop.offered_bps, 4)
+            run.links.narrow(*drop.link, drop.bps)
+            yield from run.wait(seconds - 8)
+            yield from run.measure(8)
 
-        bench.run(script())
-    moves = sum(bench.gauge.operators(0)[name].moves for name in load.stages)
-    return bench.last.sustained_bps, moves
+        run.run(script())
+    moves = sum(run.meter.operators(0)[name].moves for name in load.stages)
+    return run.last.sustained_bps, moves

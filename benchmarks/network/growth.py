@@ -9,7 +9,7 @@ from unittest import mock
 
 from anabranch import Plan, load_pipeline, plan
 from anabranch.emulation import workload
-from anabranch.emulation.run import TestbedRun, new_dial
+from anabranch.emulation.run import TestbedRun, shared_rate
 from anabranch.model.trace import Trace
 from anabranch.protocol.autoscale.policy import Scaling
 from anabranch.protocol.placement.move_policy import MovePolicy
@@ -98,16 +98,16 @@ class _Choosing:
 
 
 def on_the_testbed(growth, choice, settling=12):
-    with new_dial() as dial:
-        load = workload.synthetic(growth.start, dial, growth.top_bps, None)
+    with shared_rate() as input_rate:
+        load = workload.synthetic(growth.start, input_rate, growth.top_bps, None)
         load = replace(load, rewrite=_Choosing(choice, load.rewrite))
-        bench = TestbedRun(growth.start, load, dial, scaling=Scaling())
+        run = TestbedRun(growth.start, load, input_rate, scaling=Scaling())
 
         def script():
             for step in range(STEPS):
-                yield from bench.offer(growth.top_bps * (step + 1) / STEPS, 3)
-            yield from bench.wait(settling)
-            yield from bench.measure(6)
+                yield from run.offer(growth.top_bps * (step + 1) / STEPS, 3)
+            yield from run.wait(settling)
+            yield from run.measure(6)
 
-        bench.run(script())
-    return bench.last.sustained_bps
+        run.run(script())
+    return run.last.sustained_bps

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from anabranch.emulation import workload
-from anabranch.emulation.run import Script, TestbedRun, Trial, new_dial
+from anabranch.emulation.run import Script, TestbedRun, Trial, shared_rate
 from anabranch.flow.builder import Flow
 from anabranch.flow.pipeline import pipeline_of
 from anabranch.flow.stages import stages_of
@@ -90,7 +90,7 @@ def testbed(
         chosen, make_workload = _plan_flow(pipeline, args, plan_of)
     predicted = _predicted_mst(chosen, traffic)
     trials: list[Trial] = []
-    with new_dial() as input_rate:
+    with shared_rate() as input_rate:
         load = make_workload(input_rate, max([predicted, *extra]), scale)
         extra_nodes = [node for pair in traffic for node in pair]
         run = TestbedRun(chosen, load, input_rate, shape_acks, extra_nodes=extra_nodes)

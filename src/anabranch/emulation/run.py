@@ -53,7 +53,7 @@ class Trial:
 
 
 @contextlib.contextmanager
-def new_dial() -> Iterator[SharedRate]:
+def shared_rate() -> Iterator[SharedRate]:
     if not hasattr(os, "memfd_create"):
         raise InputError("the testbed needs Linux, for its network namespaces.")
     input_rate = SharedRate(os.memfd_create("input-rate"))
@@ -90,7 +90,7 @@ class TestbedRun:
         pairs = frozenset(itertools.permutations(nodes, 2)) or frozenset((n, n) for n in nodes)
         self.links = Namespaces(Wiring(plan.network, pairs, workload.scale, shape_acks))
         self.links.shared_descriptors.append(input_rate.descriptor)
-        self.gauge = ThroughputMeter(workload.stages)
+        self.meter = ThroughputMeter(workload.stages)
         self.last: Trial
         self._deployment = replace(deployment, nodes=hosts)
         self._workload, self._input_rate = workload, input_rate
@@ -111,7 +111,7 @@ class TestbedRun:
         processes.allow_many_sockets()
         with contextlib.closing(self.links), contextlib.suppress(StopIteration):
             self.links.build()
-            Attempt(job, self._deployment, self.gauge, None).run(None, (), lambda: next(steps))
+            Attempt(job, self._deployment, self.meter, None).run(None, (), lambda: next(steps))
 
     def offer(self, bps: float, seconds: float) -> Script:
         self._input_rate.set(bps)
@@ -124,7 +124,7 @@ class TestbedRun:
 
     def measure(self, seconds: float) -> Script:
         """Measure one trial at the present input rate, and leave it in `last`."""
-        meter, workload, bps = self.gauge, self._workload, self._input_rate.get()[1]
+        meter, workload, bps = self.meter, self._workload, self._input_rate.get()[1]
         meter.reset()
         queues, sampled_at = [], 0.0
         for _ in self.wait(seconds):
@@ -152,13 +152,13 @@ class TestbedRun:
         self._input_rate.set(0.0)
         for _ in self.wait(_DRAIN_SECONDS):
             yield from self.wait(0.3)
-            waiting = [one.backlog for one in self.gauge.operators(0).values()]
+            waiting = [one.backlog for one in self.meter.operators(0).values()]
             if not any(waiting) and not self.links.queued_bytes():
                 return
         warn_always("the queues did not empty between two trials, so the result may be too low.")
 
     def _until_started(self) -> Script:
-        while len(self.gauge.working) < len(self._deployment.initial_replicas):
+        while len(self.meter.working) < len(self._deployment.initial_replicas):
             yield
 
 

@@ -1,10 +1,9 @@
 """A flow as operators: each is one step, with the steps that are fused into it."""
 
-from collections.abc import Mapping, Set
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field
 
 from anabranch.flow.builder import Flow, steps_of
-from anabranch.flow.execution.event_time import steps_with_timestamps
 from anabranch.flow.step import Kind, Step, StepInput
 from anabranch.model.errors import InputError
 from anabranch.model.pipeline import Grouping
@@ -60,7 +59,7 @@ def stages_of(flow: Flow) -> dict[str, Stage]:
     if not steps:
         raise InputError(f"the flow {flow.name!r} has no steps. Start with flow.source(...).")
     read = {one.step for step in steps for one in step.inputs if not one.side}
-    taking, emitting = steps_with_timestamps(steps)
+    taking, emitting = _steps_with_timestamps(steps)
     stage_of: dict[str, Stage] = {}
     for step in steps:
         if step.kind != "sink" and step.name not in read:
@@ -83,3 +82,25 @@ def steps_of_kind(stages: Mapping[str, Stage], kind: Kind) -> dict[str, Step]:
 
 def writes_to_stdout(stages: Mapping[str, Stage]) -> bool:
     return any(sink.action.uses_stdout for sink in steps_of_kind(stages, "sink").values())
+
+
+def _steps_with_timestamps(steps: Sequence[Step]) -> tuple[set[str], set[str]]:
+    """The steps that take timestamped records, and those that emit them."""
+    taking: set[str] = set()
+    emitting: dict[str, Step] = {}  # Each with the window that needs the timestamps.
+    for step in reversed(steps):
+        window = emitting.get(step.name)
+        if step.windowing and step.windowing.in_event_time:
+            window = step
+        elif step.event_time or not window:
+            continue
+        elif step.kind == "source":
+            raise window.error(
+                f"it is in event time, and the source {step.name!r} has none. Give that "
+                "event_time=, or give the window time='processing'."
+            )
+        elif step.kind in ("count", "fold", "window"):
+            raise window.error(f"it is in event time, and the results of {step.name!r} have none.")
+        taking.add(step.name)
+        emitting |= {one.step: window for one in step.inputs}
+    return taking, set(emitting)

@@ -152,7 +152,7 @@ class Replica:
         return self.outbox.waiting
 
     @property
-    def links(self) -> tuple[float, tuple[str, str] | None]:
+    def link_status(self) -> tuple[float, tuple[str, str] | None]:
         links = self._scaler.links
         return (links.cost, links.full_link) if links else (0.0, None)
 
@@ -174,8 +174,8 @@ class Replica:
         match event:
             case Received(sender, message):
                 result += self._receive(sender, message)
-                is_news = isinstance(message, DemandReport | messages.Permits)
-                may_decide = is_news or self.phase is not before
+                affects_size = isinstance(message, DemandReport | messages.Permits)
+                may_decide = affects_size or self.phase is not before
             case events.CopiesGranted():
                 return scaler.take_grant(event)
             case events.CopiesReady() if before is not Phase.SPAWNING:  # The input has ended.
@@ -252,7 +252,7 @@ class Replica:
         for route, records in enumerate(done.outputs):
             self.outbox.put(route, records)
         if done.outputs and (lookahead := self._scaler.lookahead) and lookahead.reporter:
-            lookahead.note_work(done.records_in, [len(out) for out in done.outputs])
+            lookahead.reporter.counts.add(done.records_in, done.outputs)
         if type(work) is not Process and type(work) is not Read:
             return self._logged(self._complete_state_work(work, done))
         self._meter.note(done.records_in, done.busy_seconds)

@@ -21,7 +21,12 @@ from support.commands import (
 from anabranch import Flow, InputError, connectors, profile
 from anabranch.flow.pipeline import pipeline_of
 from anabranch.flow.stages import stages_of
-from anabranch.runtime.clusters.ray.nodes import RayNode, called, check_matches, named
+from anabranch.runtime.clusters.ray.nodes import (
+    RayNode,
+    check_matches,
+    nodes_by_name,
+    nodes_matching,
+)
 
 pytestmark = pytest.mark.usefixtures("folder")
 
@@ -177,9 +182,9 @@ def test_rays_nodes_match_by_label_host_name_or_address():
         "10.0.0.2": 1,
         "10.0.0.4": 3,
     }.items():
-        assert called(name, MACHINES) == [MACHINES[index]]
+        assert nodes_matching(name, MACHINES) == [MACHINES[index]]
     check_matches(["gate", "roof", "cellar"], MACHINES)
-    assert list(named(MACHINES[:4])) == ["Gate.example", "roof", "10.0.0.3", "10.0.0.4"]
+    assert list(nodes_by_name(MACHINES[:4])) == ["Gate.example", "roof", "10.0.0.3", "10.0.0.4"]
 
 
 @pytest.mark.parametrize(

@@ -81,7 +81,7 @@ def test_the_second_signal_aborts():
     assert not list(Path().glob("out.txt*"))
 
 
-@pytest.mark.parametrize("victims", [1, 2, 3], ids=["command", "and guard", "and loader"])
+@pytest.mark.parametrize("victims", [1, 2, 3], ids=["command", "and watchdog", "and loader"])
 def test_no_process_outlives_a_killed_command(victims):
     write_numbers(10)
     with Background("run", write_flow(STUCK)) as run:

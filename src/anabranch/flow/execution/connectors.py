@@ -9,8 +9,7 @@ from anabranch.flow.connector import Context, Reader
 from anabranch.flow.errors import user_errors
 from anabranch.flow.execution.chain import OperatorChain, Outputs
 from anabranch.flow.execution.event_time import WatermarkGenerator
-from anabranch.flow.state.pieces import StatePieces as StatePieces
-from anabranch.flow.state.pieces import dump_piece, load_piece
+from anabranch.flow.state.pieces import StatePieces, dump_piece, load_piece
 
 
 class OperatorConnectors:

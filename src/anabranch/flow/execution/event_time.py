@@ -12,8 +12,6 @@ from numbers import Real
 from time import monotonic
 from typing import Any
 
-from anabranch.flow.step import Step
-
 Timestamp = float | tuple[float, float]
 Partitions = Sequence[Hashable]
 """The partition that each record of a batch was read from."""
@@ -34,28 +32,6 @@ def seconds_of(time: Any) -> float:
         f"event_time gave {time!r}. Return a datetime, ISO text, or seconds since 1970; "
         "divide milliseconds by 1000."
     )
-
-
-def steps_with_timestamps(steps: Sequence[Step]) -> tuple[set[str], set[str]]:
-    """The steps that take timestamped records, and those that emit them."""
-    taking: set[str] = set()
-    emitting: dict[str, Step] = {}  # Each with the window that needs the timestamps.
-    for step in reversed(steps):
-        window = emitting.get(step.name)
-        if step.windowing and step.windowing.in_event_time:
-            window = step
-        elif step.event_time or not window:
-            continue
-        elif step.kind == "source":
-            raise window.error(
-                f"it is in event time, and the source {step.name!r} has none. Give that "
-                "event_time=, or give the window time='processing'."
-            )
-        elif step.kind in ("count", "fold", "window"):
-            raise window.error(f"it is in event time, and the results of {step.name!r} have none.")
-        taking.add(step.name)
-        emitting |= {one.step: window for one in step.inputs}
-    return taking, set(emitting)
 
 
 class WatermarkGenerator:

@@ -66,7 +66,6 @@ class Lookahead:
         self._reporters: list[Peer] = []
         self._output_forecast = Forecast(scaling.period_seconds)
         self._output_demand: Demand | None = None
-        self._read = self._emitted = 0
         self._demands: dict[int, Demand] = {}
         self._limit, self._size = math.inf, 1
         self._report: DemandReport | None = None
@@ -89,12 +88,6 @@ class Lookahead:
 
     def stop_reporting(self) -> None:
         self.reporter = None
-
-    def note_work(self, records_in: int, records_out: Sequence[int]) -> None:
-        self._read += records_in
-        self._emitted += sum(records_out)
-        if self.reporter:
-            self.reporter.note_work(records_in, records_out)
 
     def receive(
         self, sender: Peer, message: reports.LoadReport, metrics: ReplicaMetrics
@@ -127,7 +120,8 @@ class Lookahead:
         self.reporter.tick(now, self._membership.successors, metrics)
         demand = self._demand_to_pass_on(metrics)
         if self._forecast:
-            demand = self._forecast.sample(now, self._read, due, metrics.is_blocked)
+            read = self.reporter.counts.total_in
+            demand = self._forecast.sample(now, read, due, metrics.is_blocked)
             if demand and metrics.capacity:
                 demand = demand.capped(metrics.capacity)
         if has_ended or (demand and demand.is_unpaced):
@@ -174,8 +168,9 @@ class Lookahead:
         is_leaving = metrics.is_releasing_groups
         is_free = (membership.phase is Phase.ACTIVE or self._refused) and not is_leaving
         permits = permits if is_free and scales else 0
+        capacity, (cost, full_link) = metrics.capacity, metrics.link_status
         report = reports.CapacityReport(
-            metrics.capacity, permits, self._starting, self._refused, is_leaving, *metrics.links
+            capacity, permits, self._starting, self._refused, is_leaving, cost, full_link
         )
         if self.reporter:
             limit, bottleneck = self.reporter.downstream_limit
@@ -210,8 +205,8 @@ class Lookahead:
     def _sample_output(self, now: float, metrics: ReplicaMetrics) -> None:
         """Output that waits here, such as a count's final totals, is a demand like a file's."""
         assert self.reporter
-        unsent = metrics.unsent
-        sent = self._output_forecast.sample(now, self._emitted - unsent, 0, unsent > 0)
+        emitted, unsent = self.reporter.counts.total_out, metrics.unsent
+        sent = self._output_forecast.sample(now, emitted - unsent, 0, unsent > 0)
         selectivity = self.reporter.selectivity
         self._output_demand = sent.times(self._size / selectivity) if sent and selectivity else None
 

@@ -1,6 +1,7 @@
 """How loaded a replica is and how much it can take, from the time that its work takes."""
 
 import math
+from collections.abc import Sequence, Sized
 
 from anabranch.protocol.limits import ReplicaLimits
 
@@ -41,6 +42,21 @@ class LoadMeter:
             return None
         waiting_seconds = backlog * busy / records if records else 0.0
         return (busy + waiting_seconds) / (now - since)
+
+
+class RecordCounts:
+    """A reporter's records in and out. The recent counts decay, and give its selectivities."""
+
+    def __init__(self, routes: int) -> None:
+        self.total_in = self.total_out = 0
+        self.recent_in, self.recent_out = 0.0, [0.0] * routes
+
+    def add(self, records_in: int, outputs: Sequence[Sized]) -> None:
+        self.total_in += records_in
+        self.recent_in += records_in
+        for route, count in enumerate(map(len, outputs)):
+            self.total_out += count
+            self.recent_out[route] += count
 
 
 class CapacityEstimator:

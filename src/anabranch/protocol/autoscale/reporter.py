@@ -10,6 +10,7 @@ from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass
 
 from anabranch.protocol.autoscale import reports
+from anabranch.protocol.autoscale.meter import RecordCounts
 from anabranch.protocol.autoscale.policy import Scaling
 from anabranch.protocol.autoscale.pool_stats import NO_REPORT, PoolStats
 from anabranch.protocol.autoscale.reports import CapacityReport, Demand, ReplicaMetrics
@@ -40,8 +41,8 @@ class PoolReporter:
     def __init__(self, me: Peer, routes: Sequence[Route], scaling: Scaling) -> None:
         self._noted_since: dict[tuple[str, str], float] = {}
         self._me, self._routes, self._scaling = me, routes, scaling
-        self._now = self._records_in = self._decayed_in = 0.0
-        self._records_out = [0.0] * len(routes)
+        self._now = self._decayed_in = 0.0
+        self.counts = RecordCounts(len(routes))
         self._reports: dict[int, CapacityReport] = {}
         self._sent: dict[tuple[str, str], tuple[Demand, PoolStats]] = {}
         self._blocked_since: dict[int, float] = {}
@@ -66,11 +67,6 @@ class PoolReporter:
         """Records out on all routes for each record in."""
         return sum(reader.selectivity for reader in self._readers)
 
-    def note_work(self, records_in: int, records_out: Sequence[int]) -> None:
-        self._records_in += records_in
-        for route, count in enumerate(records_out):
-            self._records_out[route] += count
-
     def receive(self, sender: Peer, report: CapacityReport) -> None:
         self._reports[sender.id] = report
         self._blocked_since.pop(sender.id, None)
@@ -78,11 +74,12 @@ class PoolReporter:
 
     def tick(self, now: float, successors: Mapping[int, Peer], metrics: ReplicaMetrics) -> None:
         """Age the record counts, and note which successors grant no credit."""
-        if self._records_in > self._decayed_in:  # The counts do not decay while no records come.
+        counts = self.counts
+        if counts.recent_in > self._decayed_in:  # The counts do not decay while no records come.
             elapsed = (now - self._now) / _SELECTIVITY_PERIODS / self._scaling.period_seconds
             decay = max(math.exp(-elapsed), 0.5)
-            self._decayed_in = self._records_in = self._records_in * decay
-            self._records_out = [count * decay for count in self._records_out]
+            self._decayed_in = counts.recent_in = counts.recent_in * decay
+            counts.recent_out = [count * decay for count in counts.recent_out]
         self._now = now
         self._blocked_since = {
             id: self._blocked_since.get(id, now)
@@ -100,7 +97,7 @@ class PoolReporter:
 
     def report(self, demand: Demand) -> list[Send]:
         """Send demand reports to the successors whose figures have changed."""
-        if self._me.term and not self._records_in:
+        if self._me.term and not self.counts.recent_in:
             return []  # A replacement has yet to learn its selectivities.
         sends = []
         # A successor that grants no credit is stuck or only backpressured. Ask it, to see which.
@@ -143,8 +140,8 @@ class PoolReporter:
     ) -> _ReaderStats:
         indices = [index for index, route in enumerate(self._routes) if route.reader == name]
         route = self._routes[indices[0]]
-        emitted = sum(self._records_out[index] for index in indices)
-        selectivity = emitted / self._records_in if self._records_in else 1.0
+        emitted = sum(self.counts.recent_out[index] for index in indices)
+        selectivity = emitted / self.counts.recent_in if self.counts.recent_in else 1.0
         by_node: dict[str, list[Peer]] = defaultdict(list)
         for _, peer in sorted(successors.items()):
             if peer.operator == name and (route.grouping != "local" or peer.node == self._me.node):

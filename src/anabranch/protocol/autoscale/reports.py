@@ -125,7 +125,7 @@ class ReplicaMetrics(Protocol):
         """Records that wait for credit."""
 
     @property
-    def links(self) -> tuple[float, tuple[str, str] | None]:
+    def link_status(self) -> tuple[float, tuple[str, str] | None]:
         """How heavily it loads its worst link, and a full link that holds its input back."""
 
     def has_credit(self, reader: Peer) -> bool: ...

@@ -13,7 +13,7 @@ def weights_of(traffic: Sequence[float]) -> list[float]:
     return [even + (1 - _EVEN_SHARE) * records / (total or 1) for records in traffic]
 
 
-def rebalanced(
+def assign_groups(
     owners: Sequence[int], weights: Sequence[float], speeds: Mapping[int, float]
 ) -> list[int]:
     """The new owner of each group. Owners that are missing from `speeds` give up all theirs."""

@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 
 from anabranch.model.key_groups import KEY_GROUPS
-from anabranch.protocol.keys.balance import rebalanced, weights_of
+from anabranch.protocol.keys.balance import assign_groups, weights_of
 from anabranch.protocol.keys.messages import MayLeave, MigrateGroups
 from anabranch.protocol.keys.router import NOBODY, KeyGroupRouter
 from anabranch.protocol.messages import Peer, Send
@@ -62,7 +62,7 @@ class KeyGroupRebalancer:
         if not speeds or not (must or (is_congested and traffic.total() > _LEAST_SAMPLES)):
             return []
         weights = weights_of([traffic[group] for group in range(KEY_GROUPS)])
-        wanted = rebalanced(owners, weights, speeds)
+        wanted = assign_groups(owners, weights, speeds)
 
         def fullest(assignment: list[int]) -> float:
             loads: dict[int, float] = defaultdict(float)

@@ -64,7 +64,7 @@ class Handshake:
 
     def __init__(self, credentials: Credentials, is_caller: bool) -> None:
         self.is_done = False
-        self.has_heard = False
+        self.has_opening = False
         self._sign, self._is_caller = credentials.sign, is_caller
         self._nonces = secrets.token_bytes(_SIZE)
 
@@ -73,21 +73,21 @@ class Handshake:
 
     def receive(self, unread: bytearray) -> bytes:
         """Consumes part of `unread`, and returns the answer. Raises `AuthenticationError`."""
-        size = _SIZE if self.has_heard else 2 * _SIZE
+        size = _SIZE if self.has_opening else 2 * _SIZE
         if len(unread) < size:
             return b""
         nonce, signature = bytes(unread[: size - _SIZE]), bytes(unread[size - _SIZE : size])
         del unread[:size]
-        if self.has_heard:
+        if self.has_opening:
             self._expect(signature, b"caller", self._nonces)
             self.is_done = True
             return b""
         if self._is_caller:
             self._expect(signature, b"listener", self._nonces + nonce)
-            self.is_done = self.has_heard = True
+            self.is_done = self.has_opening = True
             return self._sign(b"caller", self._nonces + nonce)
         self._expect(signature, b"call", nonce)
-        own, self._nonces, self.has_heard = self._nonces, nonce + self._nonces, True
+        own, self._nonces, self.has_opening = self._nonces, nonce + self._nonces, True
         return own + self._sign(b"listener", self._nonces)
 
     def _expect(self, signature: bytes, purpose: bytes, nonces: bytes) -> None:

@@ -82,7 +82,7 @@ class Connection:
 
     def take(self, chunk: bytes) -> None:
         """Raises `StrangerError`. Once there is no `handshake`, the decoder has frames alone."""
-        self.decoder.unread += self._tls.open(chunk) if self._tls else chunk
+        self.decoder.unread += self._tls.decrypt(chunk) if self._tls else chunk
         if self.handshake:
             self._push(self.handshake.receive(self.decoder.unread))
             if self.handshake.is_done:
@@ -90,7 +90,7 @@ class Connection:
                 self.handshake, self.held = None, bytearray()
 
     def _push(self, plain: bytes | bytearray) -> None:
-        self.unsent += self._tls.seal(plain) if self._tls else plain
+        self.unsent += self._tls.encrypt(plain) if self._tls else plain
 
 
 Arrival = tuple[Connection, WireMessage | None]
@@ -247,7 +247,7 @@ class Reactor:
             self._calling.discard(connection)
             self._unauthenticated.pop(connection, None)
             arrivals += [(connection, one) for one in connection.decoder.messages(waited)]
-        elif connection.handshake.has_heard and connection in self._unauthenticated:
+        elif connection.handshake.has_opening and connection in self._unauthenticated:
             # It stays a candidate for dropping, since its first message may be a replay.
             self._unauthenticated[connection] = self._unauthenticated.pop(connection)
 

@@ -13,7 +13,7 @@ class Tls:
         self._session = context.wrap_bio(self._incoming, self._outgoing, not is_caller)
         self._waiting = bytearray()
 
-    def seal(self, plain: bytes | bytearray) -> bytes:
+    def encrypt(self, plain: bytes | bytearray) -> bytes:
         """Encrypt, and return what is ready to send. `plain` waits until the TLS handshake ends."""
         self._waiting += plain
         with contextlib.suppress(ssl.SSLWantReadError):
@@ -22,7 +22,7 @@ class Tls:
                 del self._waiting[: self._session.write(self._waiting)]
         return self._outgoing.read()
 
-    def open(self, sealed: bytes) -> bytes:
+    def decrypt(self, sealed: bytes) -> bytes:
         self._incoming.write(sealed)
         parts = []
         try:

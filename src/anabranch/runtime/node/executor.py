@@ -42,11 +42,6 @@ class WorkExecutor:
         context_of = partial(context.connector_context, me)
         self.connectors = OperatorConnectors(self.chain, context_of, saved)
 
-    @property
-    def seconds_to_timer(self) -> float:
-        """How long until a window in processing time is due."""
-        return self.chain.next_timer_at - time.time()
-
     def check_is_current(self) -> None:
         """Raise if a later start owns the state folder: a host taken for dead can wake up."""
         self.trusted_until = time.time() + _TRUSTED_SECONDS

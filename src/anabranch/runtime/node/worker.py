@@ -195,7 +195,7 @@ class _Worker:
 
     def _run_timers(self) -> None:
         now = time.monotonic()
-        if not self._has_timer_fired and self._executor.seconds_to_timer <= 0:
+        if not self._has_timer_fired and self._executor.chain.next_timer_at <= time.time():
             self._has_timer_fired = True
             self._handle(events.TimerFired())
         if now >= self._next_tick:
@@ -210,7 +210,7 @@ class _Worker:
             longest = min(_REPORT_SECONDS, self._replica.tick_seconds / 2)
             if self._has_timer_fired:
                 return longest
-            return max(0, min(longest, self._executor.seconds_to_timer))
+            return max(0, min(longest, self._executor.chain.next_timer_at - time.time()))
         if self._silent_since is None:
             return 0
         silence = time.monotonic() - self._silent_since

@@ -81,21 +81,21 @@ class SnapshotCoordinator:
     def __init__(
         self, storage: SnapshotStorage, steps: Mapping[str, StatefulStep], seconds: float
     ) -> None:
-        self.open: int | None = None
+        self.pending_epoch: int | None = None
         self.completed = 0
         self._storage, self._steps, self._seconds = storage, steps, seconds
         self._parts: list[PartSaved] = []
         self._began_at = self._due_at = 0.0
 
-    def wait(self, now: float) -> None:
+    def schedule_next(self, now: float) -> None:
         self._due_at = now + max(self._seconds, _PAUSE_FACTOR * (now - (self._began_at or now)))
 
     def is_due(self, now: float) -> bool:
-        return self.open is None and now >= self._due_at
+        return self.pending_epoch is None and now >= self._due_at
 
     def begin(self, now: float) -> int:
-        self.open, self._began_at = self.completed + 1, now
-        return self.open
+        self.pending_epoch, self._began_at = self.completed + 1, now
+        return self.pending_epoch
 
     def note(self, saved: PartSaved) -> None:
         self._parts.append(saved)
@@ -113,6 +113,6 @@ class SnapshotCoordinator:
         kinds = {name: step.kind for name, step in self._steps.items()}
         self._storage.save(Manifest(kinds, parts, finished=epoch == LAST_EPOCH))
         self._parts = [saved for saved in self._parts if saved.is_final or saved.epoch > epoch]
-        self.open, self.completed = None, epoch
-        self.wait(now)
+        self.pending_epoch, self.completed = None, epoch
+        self.schedule_next(now)
         return True

@@ -20,7 +20,7 @@ from urllib.parse import quote
 
 import msgspec
 
-from anabranch.flow.execution.connectors import StatePieces
+from anabranch.flow.state.pieces import StatePieces
 from anabranch.formats.output import sync_file, sync_folder, write_atomically
 from anabranch.formats.parsing.fields import FORMAT
 from anabranch.formats.parsing.text import PathLike

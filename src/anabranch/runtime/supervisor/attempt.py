@@ -173,10 +173,10 @@ class Attempt:
 
     def _take_snapshots(self, snapshots: SnapshotCoordinator, must_stop: bool) -> None:
         now = time.monotonic()
-        if (epoch := snapshots.open) and snapshots.complete(epoch, now):
+        if (epoch := snapshots.pending_epoch) and snapshots.complete(epoch, now):
             self._collector.note_snapshot()
             self._commit(epoch, is_last=self.is_stopping)
-        elif not snapshots.open and (must_stop or snapshots.is_due(now)):
+        elif not snapshots.pending_epoch and (must_stop or snapshots.is_due(now)):
             self.is_stopping = must_stop
             self._tell_hosts(control.BeginSnapshot(snapshots.begin(now), self.is_stopping))
 
@@ -187,7 +187,7 @@ class Attempt:
     def _start(self) -> None:
         self._started = True
         if self._snapshots:
-            self._snapshots.wait(time.monotonic())
+            self._snapshots.schedule_next(time.monotonic())
         for replica in self._initial_replicas:
             spec = self._deployment.specs[replica.operator]
             adjacent = spec.neighbours

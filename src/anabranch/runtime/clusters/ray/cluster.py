@@ -21,7 +21,13 @@ from anabranch.model.pipeline import Pipeline
 from anabranch.model.placement.loads import Placement
 from anabranch.runtime.clusters.local import Cluster
 from anabranch.runtime.clusters.ray.host_actor import DriverEnvironment, HostActor
-from anabranch.runtime.clusters.ray.nodes import RayNode, alive_nodes, called, check_matches, named
+from anabranch.runtime.clusters.ray.nodes import (
+    RayNode,
+    alive_nodes,
+    check_matches,
+    nodes_by_name,
+    nodes_matching,
+)
 from anabranch.runtime.clusters.ray.session import RaySession, connected
 from anabranch.runtime.clusters.ray.shipping import PACKAGE, ShippedCode
 from anabranch.runtime.launch import Launch
@@ -72,7 +78,7 @@ class RayCluster(Cluster):
         first = sum((op.replicas or (1, 1))[0] for op in pipeline.operators.values())
         nodes = tuple(
             Node(name, slots or one.cpus + first * (one == self._session.driver_node))
-            for name, one in named(alive_nodes(self._session.nodes())).items()
+            for name, one in nodes_by_name(alive_nodes(self._session.nodes())).items()
         )
         return Network(nodes, array("d", [0.0]) * len(nodes) ** 2, default_bps=_ASSUMED_BPS)
 
@@ -84,7 +90,9 @@ class RayCluster(Cluster):
         ray_nodes = self._session.nodes()
         check_matches(self._slots, ray_nodes)
         driver = self._session.driver_node
-        driver_names = [n for n in self._slots if called(n, alive_nodes(ray_nodes)) == [driver]]
+        driver_names = [
+            n for n in self._slots if nodes_matching(n, alive_nodes(ray_nodes)) == [driver]
+        ]
         operators = dict(pipeline.operators)
         for name, op in operators.items():
             is_free = not (op.pin or op.pin_counts or op.on_each)
@@ -140,7 +148,7 @@ class RayCluster(Cluster):
         """Ray takes longer than the hosts to notice a lost node, so each actor is asked."""
         alive = alive_nodes(self._session.nodes())
         for name, slots in self._slots.items():
-            found, actor = called(name, alive), self._actors.get(name)
+            found, actor = nodes_matching(name, alive), self._actors.get(name)
             # Ray lists a restarted node twice for a moment. If one is silent, try the other.
             others = [one for one in found if not actor or one != actor.node]
             if actor and (actor.node not in found or (others and actor.problem)):

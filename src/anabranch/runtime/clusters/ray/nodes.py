@@ -36,7 +36,7 @@ class RayNode:
         return f"{self.address} ({label}host name {self.host_name})"
 
 
-def called(name: str, nodes: Collection[RayNode]) -> list[RayNode]:
+def nodes_matching(name: str, nodes: Collection[RayNode]) -> list[RayNode]:
     """The nodes that `name` matches: by label, else by host name (domain optional) or address."""
     unlabelled = [one for one in nodes if not one.label]
     host = name.lower()
@@ -52,7 +52,7 @@ def alive_nodes(nodes: Iterable[RayNode]) -> list[RayNode]:
     return sorted((one for one in nodes if one.is_alive), key=str)
 
 
-def named(nodes: Sequence[RayNode]) -> dict[str, RayNode]:
+def nodes_by_name(nodes: Sequence[RayNode]) -> dict[str, RayNode]:
     """Name each node by its label, else by its host name if that is unique, else by address."""
     hosts = Counter(one.host_name.lower() for one in nodes if not one.label)
     names = [
@@ -68,7 +68,7 @@ def check_matches(names: Iterable[str], nodes: Collection[RayNode]) -> None:
     fix = f"Start Ray on each with --labels={LABEL}=NAME."
     alive, taken, unknown = alive_nodes(nodes), dict[RayNode, str](), []
     for name in names:
-        found = called(name, alive)
+        found = nodes_matching(name, alive)
         if len(found) > 1:
             raise InputError(f"{name!r} fits several of Ray's nodes: {_listed(found)}. {fix}")
         if found and taken.setdefault(found[0], name) != name:
@@ -76,7 +76,7 @@ def check_matches(names: Iterable[str], nodes: Collection[RayNode]) -> None:
                 f"{taken[found[0]]!r} and {name!r} are the same node of Ray's, {found[0]}. "
                 "Keep one in the network file."
             )
-        if not called(name, nodes):
+        if not nodes_matching(name, nodes):
             unknown.append(name)
     if unknown:
         raise InputError(

@@ -12,7 +12,7 @@ from anabranch.formats.parsing.fields import FORMAT
 from anabranch.model import units
 from anabranch.model.errors import InputError, RunError, listing
 from anabranch.model.network import Network
-from anabranch.runtime.clusters.ray.nodes import RayNode, alive_nodes, named
+from anabranch.runtime.clusters.ray.nodes import RayNode, alive_nodes, nodes_by_name
 from anabranch.runtime.net.credentials import Credentials
 from anabranch.runtime.net.probing import Prober
 
@@ -56,7 +56,7 @@ def probe_data(
     from anabranch.runtime.clusters.ray.session import connected
 
     with connected(argument("ray", address).name()) as session:
-        nodes = named(alive_nodes(session.nodes()))
+        nodes = nodes_by_name(alive_nodes(session.nodes()))
         on_progress = on_progress or (lambda *_: None)
         return _LinkProbes(session, nodes, seconds, int(most), on_progress).network()
 

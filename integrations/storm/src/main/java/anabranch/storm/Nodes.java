@@ -30,11 +30,11 @@ final class Nodes {
     }
 
     /** A port for every worker of the layout, or the reason why not. It changes nothing. */
-    Map<WorkerSlot, Set<ExecutorDetails>> seat(Layout layout, String topologyId) throws CannotFollow {
+    Map<WorkerSlot, Set<ExecutorDetails>> assign(Layout layout, String topologyId) throws CannotFollow {
         SchedulerAssignment assignment = cluster.getAssignmentById(topologyId);
         Map<WorkerSlot, Collection<ExecutorDetails>> running =
                 assignment == null ? Map.of() : assignment.getSlotToExecutors();
-        var seats = new HashMap<WorkerSlot, Set<ExecutorDetails>>();
+        var assignment = new HashMap<WorkerSlot, Set<ExecutorDetails>>();
         var missing = new ArrayList<String>();
         var blacklisted = new ArrayList<String>();
         var full = new ArrayList<String>();
@@ -46,7 +46,7 @@ final class Nodes {
             runningSlot(node, executors, running)
                     .or(() -> freeSlot(node, running.keySet()))
                     .ifPresentOrElse(
-                            slot -> seats.put(slot, executors),
+                            slot -> assignment.put(slot, executors),
                             () -> (isBlacklisted(node) ? blacklisted : full).add(node));
         });
         if (!missing.isEmpty()) {
@@ -60,7 +60,7 @@ final class Nodes {
         if (!full.isEmpty()) {
             throw new CannotFollow.NoFreePort("no port is free on " + Names.listed(full));
         }
-        return seats;
+        return assignment;
     }
 
     /** A worker that is already right stays, even on a blacklisted host, as Storm's own do. */

@@ -82,11 +82,11 @@ public final class PlanScheduler implements IScheduler {
             throw new CannotFollow("the topology has no " + Plan.KEY);
         }
         var layout = new Layout(Plan.read(configured), topology);
-        var seats = nodes.seat(layout, topology.getId());
+        var assignment = nodes.assign(layout, topology.getId());
         // Nimbus restarts only the workers that end the round with other executors than before.
         List<WorkerSlot> held = List.copyOf(cluster.getUsedSlotsByTopologyId(topology.getId()));
         cluster.freeSlots(held);
-        seats.forEach((slot, executors) -> cluster.assign(slot, topology.getId(), executors));
+        assignment.forEach((slot, executors) -> cluster.assign(slot, topology.getId(), executors));
 
         var sentences = new ArrayList<>(layout.differences());
         sentences.add(0, sentences.isEmpty() ? "Placed as planned." : "Placed near the plan.");
