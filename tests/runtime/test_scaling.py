@@ -32,6 +32,7 @@ def replicas_born():
     return [tuple(map(int, path.name.split("-")[1:])) for path in Path().glob("born-*")]
 
 
+@pytest.mark.sweep
 def test_constant_churn_on_three_neighbouring_steps_loses_and_repeats_nothing():
     write_numbers(6000)
     flow = write_flow(f"""{SLOW}

@@ -23,7 +23,9 @@ def append(name, *records):
         file.writelines(f"{json.dumps(record)}\n" for record in records)
 
 
-@pytest.mark.parametrize("policy", ["lookahead", "probabilistic"])
+@pytest.mark.parametrize(
+    "policy", ["lookahead", pytest.param("probabilistic", marks=pytest.mark.sweep)]
+)
 def test_keyed_steps_grow_and_shrink_with_every_key_in_order(policy):
     flow = write_flow("""
         def follow(last, n):

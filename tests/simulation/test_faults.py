@@ -137,6 +137,7 @@ def test_a_large_batch_is_worked_off_in_bounded_time():
 
 
 @pytest.mark.parametrize("before", [sweep(70), 78])
+@pytest.mark.sweep
 def test_a_hundred_replicas_take_eight_percent_more(before):
     result = finished(
         experiment(uniform_chain("a"), (0, 70), (3, before), (10, 1.08 * before), (60, 0))
@@ -145,6 +146,7 @@ def test_a_hundred_replicas_take_eight_percent_more(before):
     assert 1.08 * before / sizes(result, "a")[-1] < 0.8
 
 
+@pytest.mark.sweep
 def test_a_fiftyfold_step_is_sized_in_one_round():
     result = finished(experiment(uniform_chain("abc"), (0, 1), (5, 50), (20, 0)))
     for name in "abc":

@@ -126,6 +126,7 @@ def test_behind_local_each_node_scales_by_itself():
     assert set(sizes(result, "near", 13)) == set(sizes(result, "far", 13)) == {10}
 
 
+@pytest.mark.sweep
 def test_the_slides_rule_needs_a_round_for_each_stage():
     def first_full(policy):
         pipeline = chain_of(**{name: scaling_step() for name in "abcde"})

@@ -99,6 +99,7 @@ def test_throughput_comes_back_after_a_link_drops_and_nobody_chases(pipeline, ne
     assert moves <= 6
 
 
+@pytest.mark.sweep
 def test_under_a_growing_load_it_beats_a_random_choice():
     one = growth.growth_on(cases.known("paper")[0].network)
     by_chance, aware = (growth.simulated(one, growth.CHOICES[n], seconds=60) for n in (0, 2))

@@ -12,9 +12,11 @@ SMALL = [
     Scenario(Harness(chain("a", "b"), records=0), (">a", ">b")),
     Scenario(Harness(chain("K"), records=1), (">K",)),
 ]
+QUICK = [one for one in SMALL if one.harness.records < 2]
+SWEPT = [pytest.param(one, marks=pytest.mark.sweep) for one in SMALL if one not in QUICK]
 
 
-@pytest.mark.parametrize("scenario", SMALL, ids=lambda scenario: " ".join(scenario.actions))
+@pytest.mark.parametrize("scenario", QUICK + SWEPT, ids=lambda scenario: " ".join(scenario.actions))
 def test_no_interleaving_breaks_an_invariant(scenario):
     result = explore(scenario)
     assert result.violation is None, str(result)

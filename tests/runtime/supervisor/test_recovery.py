@@ -1,8 +1,10 @@
 """Runs with a state folder: killed, suspended, changed and damaged."""
 
+import contextlib
 import json
 import os
 import resource
+import shutil
 import signal
 from pathlib import Path
 
@@ -62,7 +64,8 @@ def files_of_state():
     return {path: path.read_bytes() for path in paths if path.is_file()}
 
 
-@pytest.mark.parametrize("seed", [0, *(pytest.param(n, marks=pytest.mark.sweep) for n in (1, 2))])
+@pytest.mark.sweep
+@pytest.mark.parametrize("seed", range(3))
 def test_output_is_exact_whatever_is_killed(seed, folder):
     assert run_trial(seed, folder, most_kills=6).total() >= 3
 
@@ -140,6 +143,14 @@ def test_state_that_no_step_claims_must_be_dropped(flow, message):
     assert list(sums()) == [0]
 
 
+@pytest.fixture(scope="module")
+def suspended_at_30(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("suspended")
+    with contextlib.chdir(folder):
+        suspend_after(30, summing_flow())
+    return folder
+
+
 def flip_a_byte(path):
     content = bytearray(path.read_bytes())
     content[len(content) // 2] ^= 1
@@ -158,8 +169,10 @@ def flip_a_byte(path):
         (lambda: Path("out.txt").unlink(), "out.txt: it has 0 of the"),
     ],
 )
-def test_what_no_longer_matches_is_refused_and_the_snapshot_left_alone(harm, message):
-    suspend_after(30, summing_flow())
+def test_what_no_longer_matches_is_refused_and_the_snapshot_left_alone(
+    harm, message, suspended_at_30
+):
+    shutil.copytree(suspended_at_30, ".", dirs_exist_ok=True)
     kept = {name: Path(name).read_bytes() for name in ("in.txt", "out.txt")} | files_of_state()
     harm()
     result = anabranch("run", "flow.py", *STATE)
