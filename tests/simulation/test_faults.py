@@ -136,7 +136,7 @@ def test_a_large_batch_is_worked_off_in_bounded_time():
     assert backlogs(result)[45] == 0
 
 
-@pytest.mark.parametrize("before", [sweep(70), 78])
+@pytest.mark.parametrize("before", [70, 78])
 @pytest.mark.sweep
 def test_a_hundred_replicas_take_eight_percent_more(before):
     result = finished(

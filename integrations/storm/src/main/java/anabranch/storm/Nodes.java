@@ -34,7 +34,7 @@ final class Nodes {
         SchedulerAssignment assignment = cluster.getAssignmentById(topologyId);
         Map<WorkerSlot, Collection<ExecutorDetails>> running =
                 assignment == null ? Map.of() : assignment.getSlotToExecutors();
-        var assignment = new HashMap<WorkerSlot, Set<ExecutorDetails>>();
+        var bySlot = new HashMap<WorkerSlot, Set<ExecutorDetails>>();
         var missing = new ArrayList<String>();
         var blacklisted = new ArrayList<String>();
         var full = new ArrayList<String>();
@@ -46,7 +46,7 @@ final class Nodes {
             runningSlot(node, executors, running)
                     .or(() -> freeSlot(node, running.keySet()))
                     .ifPresentOrElse(
-                            slot -> assignment.put(slot, executors),
+                            slot -> bySlot.put(slot, executors),
                             () -> (isBlacklisted(node) ? blacklisted : full).add(node));
         });
         if (!missing.isEmpty()) {
@@ -60,7 +60,7 @@ final class Nodes {
         if (!full.isEmpty()) {
             throw new CannotFollow.NoFreePort("no port is free on " + Names.listed(full));
         }
-        return assignment;
+        return bySlot;
     }
 
     /** A worker that is already right stays, even on a blacklisted host, as Storm's own do. */

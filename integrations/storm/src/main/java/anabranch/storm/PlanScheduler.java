@@ -82,11 +82,11 @@ public final class PlanScheduler implements IScheduler {
             throw new CannotFollow("the topology has no " + Plan.KEY);
         }
         var layout = new Layout(Plan.read(configured), topology);
-        var assignment = nodes.assign(layout, topology.getId());
+        var bySlot = nodes.assign(layout, topology.getId());
         // Nimbus restarts only the workers that end the round with other executors than before.
         List<WorkerSlot> held = List.copyOf(cluster.getUsedSlotsByTopologyId(topology.getId()));
         cluster.freeSlots(held);
-        assignment.forEach((slot, executors) -> cluster.assign(slot, topology.getId(), executors));
+        bySlot.forEach((slot, executors) -> cluster.assign(slot, topology.getId(), executors));
 
         var sentences = new ArrayList<>(layout.differences());
         sentences.add(0, sentences.isEmpty() ? "Placed as planned." : "Placed near the plan.");
