@@ -76,6 +76,14 @@ def test_the_classes_of_a_script_resume():
     ]
 
 
+def test_a_plan_that_a_step_keeps_resumes_and_can_be_planned_from():
+    copy_stored("results")
+    Path("pipeline.yaml").unlink()  # The step must not make its state anew.
+    feed(50, 52)
+    json_of(*RESUME)
+    assert written("rates") == [[67.5e6] * 4] * 52
+
+
 def test_pipes_resume_in_the_middle_of_a_line_a_quote_and_a_title():
     copy_stored("pipes")
     rest = {

@@ -82,6 +82,7 @@ if __name__ == "__main__":
         "keyed-steps": lambda: numbers(RUN, "sums.jsonl", 50),
         "windows": lambda: numbers(RUN, "sums.jsonl", 12),
         "own-script": lambda: numbers(["script.py"], "echo.jsonl", 50),
+        "results": lambda: numbers(RUN, "rates.jsonl", 50),
         "own-classes": own_classes,
         "pipes": pipes,
         "mqtt-spool": lambda: mqtt_spool(broker),

@@ -25,7 +25,7 @@ class Routes:
         self._size = len(names)
         self._transit = sum(1 << node for node, passes in enumerate(transit) if passes)
         self._bandwidths = bandwidths
-        self._layers: dict[int, list[int]] = {}
+        self._rings: dict[int, list[int]] = {}
         # Only the latest receiver's choices are kept: all of them would be a million entries.
         self._receiver = -1
         self._choices: dict[int, list[tuple[float, int]]] = {}
@@ -79,7 +79,7 @@ class Routes:
 
     def _layers_around(self, receiver: int) -> list[int]:
         """The sets of nodes that are 0, 1, 2... hops from `receiver`."""
-        if receiver not in self._layers:
+        if receiver not in self._rings:
             layers = [1 << receiver]
             seen = passable = layers[0]
             while passable:
@@ -90,8 +90,8 @@ class Routes:
                 layers.append(layer)
                 seen |= layer
                 passable = layer & self._transit
-            self._layers[receiver] = layers
-        return self._layers[receiver]
+            self._rings[receiver] = layers
+        return self._rings[receiver]
 
     @cached_property
     def _outgoing(self) -> list[int]:

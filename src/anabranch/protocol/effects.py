@@ -96,6 +96,6 @@ class Exited(Struct, frozen=True):
 
 
 Work = Read | Process | AdvanceWatermark | Snapshot | ExportState | ImportState | Finish
-"""It needs the user's code. At most one piece is out at a time, and `Done` answers it."""
+"""Work needs the user's code. At most one piece is out at a time, and `Done` answers it."""
 CopyEffect = RequestCopies | AwaitCopies | ClaimCopies | CancelCopies
 Effect = Send | Work | CopyEffect | ScalingAction | Started | Drained | Exited

@@ -39,7 +39,7 @@ from anabranch.protocol.operator_spec import OperatorSpec
 from anabranch.protocol.scaler import Scaler
 
 _NOT_WORKING = (Phase.WAITING, Phase.DEPARTING, Phase.GONE)
-_SLICES_BY_CHANCE = 6
+_SLICES_BY_CHANCE = 6  # Uneven arrivals alone can queue this many at a replica that keeps up.
 _CAPACITY_CHANGE_TO_REPORT = 0.05
 _MIGRATION_MARK = -1
 """In the inbox, the sender of the mark behind the last record of the groups that are moving."""

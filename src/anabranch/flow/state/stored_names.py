@@ -3,7 +3,8 @@
 A pickle names each class by its module, so a stored class that moves needs a row in the table.
 These names are stored too, and must not change at all:
 
-- those of the classes and of their attributes, and `__anabranch_flow__` for a user's classes;
+- those of the classes in these modules and in `model`, and of their attributes;
+- `__anabranch_flow__` for a user's classes;
 - the kinds of steps and the connectors' classes, as in "Lines source with 1 replica";
 - the keys of the manifest.
 """
@@ -19,10 +20,13 @@ _MODULES = {
     "anabranch.connectors.messages": "anabranch.connectors.messages",
     "anabranch.flow.keyed_state": "anabranch",
     "anabranch.flow.ports": "anabranch.connectors",
+    "anabranch.formats.document": "anabranch.formats.parsing.document",
+    "anabranch.formats.foreign.api": "anabranch",
     "anabranch.model.explanation": "anabranch.model.placement.explanation",
     "anabranch.model.loads": "anabranch.model.placement.loads",
     "anabranch.model.measures": "anabranch.model.placement.measures",
     "anabranch.model.plan": "anabranch.model.placement.plan",
+    "anabranch.runtime.progress": "anabranch.runtime.supervisor.status",
 }
 
 

@@ -15,7 +15,7 @@ from anabranch.protocol.route import Route
 # However slow a replica has been, it gets enough records to show that it has recovered.
 _MOST_STRIDE = 20.0
 GOLDEN_RATIO = (5**0.5 - 1) / 2
-"""Its multiples spread over the unit interval more evenly than any other number's."""
+"""The multiples of this number spread most evenly over the unit interval."""
 
 
 @dataclass(slots=True)

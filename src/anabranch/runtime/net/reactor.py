@@ -81,7 +81,7 @@ class Connection:
             self._push(frame)
 
     def take(self, chunk: bytes) -> None:
-        """Raises `StrangerError`. Once there is no `handshake`, the decoder has frames alone."""
+        """Raises `AuthenticationError`. After the handshake, the decoder holds only frames."""
         self.decoder.unread += self._tls.decrypt(chunk) if self._tls else chunk
         if self.handshake:
             self._push(self.handshake.receive(self.decoder.unread))

@@ -60,9 +60,14 @@ def _failure(error: BaseException) -> control.Failed:
 
 class _Worker:
     def __init__(
-        self, context: RunContext, me: Peer, reactor: Reactor, host: Connection, run: WorkExecutor
+        self,
+        context: RunContext,
+        me: Peer,
+        reactor: Reactor,
+        host: Connection,
+        executor: WorkExecutor,
     ) -> None:
-        self._me, self._reactor, self._host, self._executor = me, reactor, host, run
+        self._me, self._reactor, self._host, self._executor = me, reactor, host, executor
         spec = context.deployment.specs[me.operator]
         self._replica = Replica(me, spec, Random().getrandbits(64))
         self._channels = Channels(reactor, me)
@@ -70,7 +75,7 @@ class _Worker:
         self._work: Work | None = None
         self._silent_since: float | None = None
         self._has_started = self._has_exited = self._is_deleted = self._has_timer_fired = False
-        self._awaits_commit = run.connectors.has_connectors
+        self._awaits_commit = executor.connectors.has_connectors
         self._next_tick = self._next_report = self._busy_seconds = 0.0
         self._accounted_until = self._busy_clock()
         self._reported: control.ReplicaReport | None = None
@@ -94,7 +99,7 @@ class _Worker:
                 "Emit plain data in the step before it."
             ) from None
         except Exception as error:
-            # A note shows in a traceback, so only for a fault of our own.
+            # Only internal errors print a traceback, so only they show this note.
             error.add_note(self._replica.describe())
             raise
 

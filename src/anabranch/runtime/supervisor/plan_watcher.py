@@ -102,7 +102,7 @@ class PlanWatcher:
         free.subtract(peer.node for peer in working)
 
         def can_swap(move: Move) -> bool:
-            """Its target is full, but moves that make room there lead back to its source."""
+            """Whether the moves that make room on its full target lead back to its source."""
             reached = {move.target}
             while more := {one.target for one in moves if one.source in reached} - reached:
                 reached |= more

@@ -63,10 +63,10 @@ class RunStatus(NotebookDisplay):
     """A sink writes to standard output, so nothing else should."""
     plan: Plan | None = field(repr=False)
     link_bytes: Mapping[tuple[str, str], int] = field(repr=False)
-    """Of records, from one node to another."""
+    """The bytes of records that went from one node to another."""
     decisions: Sequence[Decision] = field(repr=False)
     notes: Sequence[Note] = field(repr=False)
-    """Of each, the last 10,000."""
+    """Only the last 10,000 decisions and the last 10,000 notes are kept."""
     timeline: Sequence[Moment] = field(repr=False)
     """A point for each second, and ever fewer once there would be more than 4,000."""
 
