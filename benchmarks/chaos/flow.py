@@ -33,4 +33,8 @@ by_key.stateful_map("number", number).sink("numbers", connectors.JsonLines("numb
 by_key.fold("sum", 0, add).sink("sums", connectors.JsonLines("sums.jsonl"))
 late = connectors.JsonLines("late.jsonl")
 windows = by_key.window("window", 0, add, size=100, lateness=10, late=late)
+# Windows that feed a window, whose results must not come late while the keys of either move.
+by_letter = windows.key_by(lambda closed: closed[0][-1])
+chained = by_letter.window("chained", 0, lambda total, closed: total + closed[2], size=300)
+chained.sink("totals", connectors.JsonLines("totals.jsonl"))
 windows.sink("windows", connectors.JsonLines("windows.jsonl"))

@@ -44,6 +44,10 @@ def reference(readings):
     rows["windows"] = [
         [key, [start, start + 100], total] for (key, start), total in windows.items()
     ]
+    totals = Counter()
+    for (key, start), total in windows.items():
+        totals[key[-1], start // 300 * 300] += total
+    rows["totals"] = [[key, [start, start + 300], total] for (key, start), total in totals.items()]
     return rows
 
 
@@ -67,7 +71,7 @@ def run_trial(seed, folder, most_kills):
         command = [sys.executable, "-m", "anabranch", "run", FLOW, *options.split()]
         with (folder / "log").open("w") as log:
             run = subprocess.Popen(
-                [*command, "--slots", str(random.randint(12, 24))],
+                [*command, "--slots", str(random.randint(14, 26))],
                 cwd=folder,
                 env={**os.environ, "CHAOS_MARK": mark},
                 stdout=log,

@@ -51,6 +51,8 @@ def scenarios():
         yield "moves", Scenario(Harness(chain("a", "b"), records=1, most=3), (">a", other))
     for other in ("+K", "-K", ">K", "#in"):
         yield "keyed moves", Scenario(Harness(chain("K"), records=1), (">K", other))
+    for actions in ((">K",), ("-K", "#in")):
+        yield "windows", Scenario(Harness(chain("K"), records=1, is_timed=True), actions)
     for actions in one_each("ab", "bc", "bd"):
         yield "diamond", Scenario(Harness(DIAMOND, records=1), actions)
     for actions in one_each("a", "c", "d"):

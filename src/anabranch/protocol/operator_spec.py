@@ -42,6 +42,8 @@ class InitialReplica:
 @dataclass(frozen=True)
 class OperatorSpec:
     upstream: Mapping[str, Grouping]
+    sources: frozenset[str]
+    """Those of the operators before it that are sources."""
     routes: Sequence[Route]
     initial_replicas: Sequence[InitialReplica]
     scaling: Scaling | None
@@ -88,6 +90,7 @@ def operator_specs(
         window = ReplicaLimits.window_seconds + (view.round_trip if view else 0.0)
         specs[name] = OperatorSpec(
             {stream.sender: stream.grouping for stream in inputs},
+            frozenset(one.sender for one in inputs if not pipeline.operators[one.sender].inputs),
             routes[name],
             _initial_replicas(name, nodes, sizes, not inputs, is_local),
             scaling,

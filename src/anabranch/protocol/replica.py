@@ -14,6 +14,8 @@ are four machines, which couple only in this file:
   steps: migration gives its groups away, and only then does membership retire it.
 - Migration and markers keep their order with records by passing through the inbox: each puts a
   mark behind the records that must be processed first, and goes on when that mark comes out.
+- A replica announces a watermark only once its windows have closed up to it, and not at all while
+  migration expects windows from a sibling.
 - All of them share one piece of work at a time, which begins only when no output waits for credit.
   `_next_work` picks it: state that moves, a watermark, a snapshot, records, and last the end.
 """
@@ -61,8 +63,8 @@ class Replica:
         self._markers: MarkerTracker = part(MarkerTracker)()
         self._migration: KeyGroupMigration | None = None
         if keyed := frozenset(name for name, how in spec.upstream.items() if how == "key"):
-            groups = spec.limits.first_groups_moved
-            self._migration = part(KeyGroupMigration)(self.membership, keyed, groups)
+            groups, has_windows = spec.limits.first_groups_moved, spec.lateness is not None
+            self._migration = part(KeyGroupMigration)(self.membership, keyed, groups, has_windows)
         self._scaler = Scaler(spec, self.membership, seed)
         self.tick_seconds = self._scaler.tick_seconds
         self._meter = LoadMeter(spec.limits)
@@ -226,6 +228,8 @@ class Replica:
             return self.outbox.resume(sender, message.epoch) if is_working else []
         if type(message) is key_messages.Flush:
             return [Send(sender, key_messages.Flushed())]
+        if type(message) is key_messages.HoldWatermark and migration:
+            return migration.hold(sender, message.groups, self._markers.reached.watermark)
         if isinstance(message, key_messages.ToSender):
             sends = self.outbox.receive(sender, message)
             return sends + (self.outbox.rebalance(not self._has_finished) if is_working else [])
@@ -337,7 +341,9 @@ class Replica:
         if peer.id in self.membership.successors:
             return self.outbox.add(peer)
         if peer.id in self.membership.predecessors:
-            self._markers.add(peer.id)
+            self._markers.add(
+                peer.id, None if peer.operator in self._spec.sources else peer.operator
+            )
         elif peer.operator not in self._spec.upstream:
             self.outbox.remove(peer)
         else:
@@ -383,27 +389,30 @@ class Replica:
         while not self.awaits_snapshot and (mark := self.inbox.take_mark()):
             sender, marker = mark
             if sender == _MIGRATION_MARK and migration:
-                migration.drained()
+                markers.raise_watermark(migration.drained())
             elif not self._has_retired:  # Its own Leave will stand for all the markers to come.
                 is_new = marker and markers.epoch_of(sender) < marker.epoch
                 markers.note(sender, marker)
                 if is_new and marker and marker.epoch <= outbox.announced.epoch:
                     result += self._resume([sender])
         reached, lateness = markers.reached, self._spec.lateness
-        is_due = self._has_timer_due or reached.watermark > self._windows_closed_to
-        if migration and migration.phase is MigrationPhase.SENDING and not outbox.held:
+        has_advanced = reached.watermark > self._windows_closed_to
+        is_due = lateness is not None and (self._has_timer_due or has_advanced)
+        if migration and migration.phase is MigrationPhase.SENDING and not (outbox.held or is_due):
             result += migration.flush()
         if migration and (work := migration.next_work(outbox.announced.epoch)):
             self._work = work
         elif self._has_finished:
             self._has_timer_due = False
-        elif lateness is not None and is_due:
+        elif is_due and not (migration and migration.has_flushed):
             self._work = effects.AdvanceWatermark(reached.watermark)
             self._has_timer_due, self._windows_closed_to = False, reached.watermark
         elif not outbox.held:
             watermark = reached.watermark - (lateness or 0)
             latest = Marker(outbox.announced.epoch, watermark, reached.is_idle)
-            result += outbox.announce(latest) if latest != outbox.announced else []
+            # Windows that are not closed yet, here or on their way here, hold the watermark back.
+            if latest != outbox.announced and not (is_due or (migration and migration.expected)):
+                result += outbox.announce(latest)
             if self.awaits_snapshot:
                 self._work = effects.Snapshot(reached.epoch, migration.groups if migration else b"")
         if migration and migration.is_releasing_groups:

@@ -1,5 +1,6 @@
 """A small pipeline of real replicas with trivial steps, and the invariants that it must keep."""
 
+import math
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
@@ -8,7 +9,7 @@ from functools import cached_property
 from anabranch.model.key_groups import KEY_GROUPS, KeyedBatch, initial_groups
 from anabranch.model.pipeline import Grouping, Input, Operator, Pipeline
 from anabranch.protocol.autoscale.policy import Scaling
-from anabranch.protocol.effects import Process, Read, Work
+from anabranch.protocol.effects import AdvanceWatermark, Finish, Process, Read, Work
 from anabranch.protocol.events import Done
 from anabranch.protocol.limits import ReplicaLimits
 from anabranch.protocol.membership import Phase
@@ -79,31 +80,43 @@ class Harness:
         return Start(tuple(self._neighbours(peer, first)), permits, groups)
 
     def perform(
-        self, operator: str, work: Work, memory: steps.StepState
+        self, replica: Replica, work: Work, memory: steps.StepState
     ) -> tuple[Done, steps.StepState]:
-        records: list[steps.Record]
+        operator = replica.membership.me.operator
         if isinstance(work, Read):
-            records = [(n,) for n in range(len(memory.records), self.records)[: work.limit]]
-        elif isinstance(work, Process):
-            records = steps.take(work, memory)
-        else:
-            return steps.do_state_work(work, memory)
-        tagged = tuple((*record, operator) for record in records)
-        if not self.scales(operator) or operator.isupper():
-            kept = memory.records + tagged
-            is_sink = not self.graph[operator]
-            memory = memory._replace(
-                records=kept if is_sink and self._keeps_order else tuple(sorted(kept))
-            )
-        keyed = KeyedBatch(tagged, tagged, bytes(map(steps.group_of, tagged)))
-        outputs: list[Batch] = [
-            keyed if name.isupper() else tagged for name in self.graph[operator]
-        ]
+            return self._read(operator, memory)
         if isinstance(work, Process):
-            return Done(0, 0, len(records), outputs), memory
-        time = (len(memory.records) - 1.0, False) if self.is_timed and records else None
-        done = Done(0, 0, len(records), outputs, not records, time)
-        return done, memory._replace(has_ended=not records)
+            records = tuple((*record, operator) for record in steps.take(work, memory))
+            count, is_sink = len(records), not self.graph[operator]
+            if is_sink or operator.isupper():
+                kept = memory.records + records
+                in_order = is_sink and self._keeps_order
+                memory = memory._replace(records=kept if in_order else tuple(sorted(kept)))
+            if self.is_timed and operator.isupper():
+                records, memory = (), memory._replace(open=tuple(sorted(memory.open + records)))
+            return Done(0, 0, count, self._outputs(operator, records)), memory
+        records = ()
+        if isinstance(work, AdvanceWatermark | Finish):
+            watermark = getattr(work, "watermark", math.inf)
+            announced = replica.outbox.announced.watermark
+            records, memory = steps.close_windows(memory, watermark, announced)
+        done, memory = steps.do_state_work(work, memory)
+        return Done(0, outputs=self._outputs(operator, records), state=done.state), memory
+
+    def _read(self, source: str, memory: steps.StepState) -> tuple[Done, steps.StepState]:
+        """In event time, a record and its watermark are two reads, so more can come between."""
+        number = len(memory.records)
+        if self.is_timed and number and memory.watermark < number - 1:
+            return Done(0, event_time=(number - 1, False)), memory._replace(watermark=number - 1)
+        if number == self.records:
+            return Done(0, exhausted=True), memory._replace(has_ended=True)
+        records = ((number, source),)
+        done = Done(0, 0, 1, self._outputs(source, records))
+        return done, memory._replace(records=memory.records + records)
+
+    def _outputs(self, operator: str, records: tuple[steps.Record, ...]) -> list[Batch]:
+        keyed = KeyedBatch(records, records, bytes(map(steps.group_of, records)))
+        return [keyed if name.isupper() else records for name in self.graph[operator]]
 
     def check_sizes(self, replicas: Mapping[Peer, Replica], input_is_open: bool) -> None:
         """Holds at any time: no operator is too large, or without a replica while input comes."""
@@ -179,6 +192,8 @@ class Harness:
                 lost, repeated = Counter(due[name]) - saved, saved - Counter(due[name])
                 counts = f"{lost.total()} records lost and {repeated.total()} repeated"
                 raise steps.ViolationError(f"{where}, {name} has {counts}")
+            still_open = Counter(record for part in parts[name] for record in part.open)
+            due[name] = list((Counter(due[name]) - still_open).elements())
             covered = sorted(b"".join(part.groups for part in parts[name]))
             if name.isupper() and covered != list(range(KEY_GROUPS)):
                 raise steps.ViolationError(f"{where}, {name} does not have each key group once")

@@ -188,10 +188,16 @@ class _SendsOnAtOnce(Outbox):
 
 @_breaks("a new predecessor holds markers back", _on_one("a", "+a", records=2, is_timed=True))
 class _OverlooksNewSenders(MarkerTracker):
-    def add(self, sender: int) -> None:
+    def add(self, sender: int, pool: str | None) -> None:
         if not self._senders:
-            super().add(sender)
+            super().add(sender, pool)
 
     def note(self, sender: int, marker: Marker | None) -> None:
-        super().add(sender)
+        super().add(sender, None)
         super().note(sender, marker)
+
+
+@_breaks("a new owner holds its watermark", _on_one("K", "-K", is_timed=True))
+class _AnnouncesPastComingWindows(KeyGroupMigration):
+    def hold(self, old_owner: Peer, groups: bytes, watermark: float) -> list[Send]:
+        return super().hold(old_owner, b"", watermark)

@@ -127,7 +127,7 @@ class Schedule:
             self._answer_for_snapshot(peer)
         else:
             memory = self._memories[peer]
-            done, self._memories[peer] = self._harness.perform(peer.operator, item, memory)
+            done, self._memories[peer] = self._harness.perform(self._replicas[peer], item, memory)
             self._input_is_open &= not done.exhausted
             self._handle(peer, replace(done, now=self._now, busy_seconds=self._random.random()))
 

@@ -1,6 +1,8 @@
 """The steps of a harness. They add their name to each record, and remember what they saw."""
 
 import math
+from collections.abc import Callable
+from itertools import filterfalse
 from typing import NamedTuple
 
 from anabranch.model.key_groups import KEY_GROUPS
@@ -21,6 +23,7 @@ class SavedPart(NamedTuple):
     epoch: int
     groups: bytes
     records: tuple[Record, ...]
+    open: tuple[Record, ...]
 
 
 class StepState(NamedTuple):
@@ -29,6 +32,8 @@ class StepState(NamedTuple):
     watermark: float = -math.inf
     parts: tuple[SavedPart, ...] = ()
     has_ended: bool = False
+    open: tuple[Record, ...] = ()
+    """In event time, a keyed step is a window: it emits a record once the watermark reaches it."""
 
 
 def group_of(record: Record) -> int:
@@ -43,19 +48,41 @@ def take(work: effects.Process, memory: StepState) -> list[Record]:
     return records
 
 
+def close_windows(
+    memory: StepState, watermark: float, announced: float
+) -> tuple[tuple[Record, ...], StepState]:
+    """The results that are due. A replica emits those of state that was handed to it, too."""
+    due, still_open = _split(memory.open, lambda record: int(record[0]) <= watermark)
+    if any(int(record[0]) <= announced for record in due):
+        raise ViolationError("a replica announced a watermark past a result that it then emitted")
+    return due, memory._replace(open=still_open)
+
+
 def do_state_work(work: effects.Work, memory: StepState) -> tuple[Done, StepState]:
     match work:
         case effects.AdvanceWatermark(watermark):
             return Done(0), memory._replace(watermark=watermark)
         case effects.ExportState(groups):
-            moving = tuple(record for record in memory.records if group_of(record) in groups)
-            staying = tuple(record for record in memory.records if record not in moving)
-            return Done(0, state=(moving, 0)), memory._replace(records=staying)
+            (moving, records), (moving_open, open) = (
+                _split(part, lambda record: group_of(record) in groups)
+                for part in (memory.records, memory.open)
+            )
+            state = moving, moving_open
+            return Done(0, state=(state, 0)), memory._replace(records=records, open=open)
         case effects.ImportState(groups, state, missing_from):
-            late = () if missing_from is None else (SavedPart(missing_from, groups, state),)
-            records = tuple(sorted(memory.records + state))
-            return Done(0), memory._replace(records=records, parts=memory.parts + late)
+            late = () if missing_from is None else (SavedPart(missing_from, groups, *state),)
+            records, open = (
+                (*sorted(memory.records + state[0]),),
+                (*sorted(memory.open + state[1]),),
+            )
+            return Done(0), memory._replace(records=records, open=open, parts=memory.parts + late)
         case effects.Snapshot(_, groups) | effects.Finish(groups):
-            part = SavedPart(getattr(work, "epoch", FINAL), groups, memory.records)
+            part = SavedPart(getattr(work, "epoch", FINAL), groups, memory.records, memory.open)
             return Done(0), memory._replace(parts=(*memory.parts, part))
     raise AssertionError(work)
+
+
+def _split(
+    records: tuple[Record, ...], is_first: Callable[[Record], bool]
+) -> tuple[tuple[Record, ...], tuple[Record, ...]]:
+    return (*filter(is_first, records),), (*filterfalse(is_first, records),)

@@ -221,7 +221,7 @@ class TransitionSystem:
             happened = [events.CopiesGranted("", (copy,)), events.CopiesReady()]
             sent.append((number, id, self._table.number(copy)))
         elif queue == _WORK:
-            done, memory = self._harness.perform(peer.operator, items[number], memory)
+            done, memory = self._harness.perform(items[before], items[number], memory)
             happened = [done]
         else:
             sender = self._known_as(queue, items[before])

@@ -16,6 +16,7 @@ class MarkerTracker:
         """False in a flow with no snapshots and no event time, which then pays nothing here."""
         self.reached = Marker()
         self._senders: dict[int, Marker] = {}
+        self._pools: dict[int, str | int] = {}
         self._highest = -math.inf
 
     def at_epoch(self, epoch: int) -> list[int]:
@@ -29,21 +30,37 @@ class MarkerTracker:
         old, self.is_in_use = self.reached, True
         self.reached = Marker(max(epoch, old.epoch), *(event_time or (old.watermark, old.is_idle)))
 
-    def add(self, sender: int) -> None:
-        self._senders[sender] = Marker()
+    def raise_watermark(self, watermark: float) -> None:
+        old = self.reached
+        self.reached = Marker(old.epoch, max(old.watermark, watermark), old.is_idle)
+
+    def add(self, sender: int, pool: str | None) -> None:
+        """Senders of one `pool` get the same markers. A source's replica is in none."""
+        self._senders[sender], self._pools[sender] = Marker(), pool or sender
 
     def note(self, sender: int, marker: Marker | None) -> None:
         """Call it once the sender's earlier records are processed. None means that it has left."""
         if marker is None:
             self._senders.pop(sender, None)
+            self._pools.pop(sender, None)
         elif sender in self._senders:
             self._senders[sender] = marker
-            self._highest = max(self._highest, marker.watermark)
-        if self._senders and self.is_in_use:
-            markers = self._senders.values()
-            active = [marker.watermark for marker in markers if not marker.is_idle]
-            self.reached = Marker(
-                max(self.reached.epoch, min(marker.epoch for marker in markers)),
-                max(self.reached.watermark, min(active, default=self._highest)),
-                not active,
-            )
+        if not self._senders or not self.is_in_use:
+            return
+        # A sender that is idle while its sibling is not, or at an earlier watermark, is only
+        # slower. It still has records to send, so a pool counts by its slowest member.
+        lowest: dict[str | int, float] = {}
+        active = set()
+        for id, one in self._senders.items():
+            pool = self._pools[id]
+            lowest[pool] = min(one.watermark, lowest.get(pool, math.inf))
+            if not one.is_idle:
+                active.add(pool)
+        self._highest = max(self._highest, *lowest.values())
+        self.reached = Marker(
+            max(self.reached.epoch, min(one.epoch for one in self._senders.values())),
+            max(
+                self.reached.watermark, min(map(lowest.__getitem__, active), default=self._highest)
+            ),
+            not active,
+        )

@@ -11,6 +11,18 @@ class OwnGroups(WireMessage, frozen=True):
     groups: bytes
 
 
+class HoldWatermark(WireMessage, frozen=True):
+    """To a sibling: announce no later watermark until you have the windows of these groups."""
+
+    groups: bytes
+
+
+class WatermarkHeld(WireMessage, frozen=True):
+    """Answers `HoldWatermark`: send me no window that is due by this watermark."""
+
+    watermark: float
+
+
 class PauseGroups(WireMessage, frozen=True):
     """To a predecessor: hold these groups' records back until their next owner asks for them."""
 
@@ -56,5 +68,5 @@ class MayLeave(WireMessage, frozen=True):
 
 
 ToSender = OwnGroups | PauseGroups | AppointRebalancer | WantsToLeave
-ToOwner = MigrateGroups | GroupsPaused | Flushed | Handover | MayLeave
-KeyMessage = ToSender | ToOwner | Flush
+ToOwner = MigrateGroups | WatermarkHeld | GroupsPaused | Flushed | Handover | MayLeave
+KeyMessage = ToSender | ToOwner | Flush | HoldWatermark

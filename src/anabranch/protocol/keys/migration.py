@@ -1,6 +1,7 @@
 """A keyed replica's part in handing key groups over. docs/protocol.md gives the steps."""
 
-from collections import deque
+import math
+from collections import defaultdict, deque
 from collections.abc import Collection, Iterable, Mapping
 from enum import Enum
 
@@ -16,6 +17,7 @@ _BYTES_AT_ONCE = 2**20
 
 class MigrationPhase(Enum):
     IDLE = "has no groups on the move"
+    HOLDING = "waits for the new owners to hold their watermarks"
     PAUSING = "waits for its predecessors to hold the groups back"
     DRAINING = "works off the records that came before their answers"
     SENDING = "waits for its output to be sent"
@@ -25,11 +27,20 @@ class MigrationPhase(Enum):
 
 class KeyGroupMigration:
     def __init__(
-        self, membership: Membership, keyed_senders: Collection[str], groups_at_once: int
+        self,
+        membership: Membership,
+        keyed_senders: Collection[str],
+        groups_at_once: int,
+        has_windows: bool,
     ) -> None:
         self.phase = MigrationPhase.IDLE
         self.is_releasing_groups = False
         self._membership, self._keyed_senders = membership, keyed_senders
+        self._has_windows = has_windows
+        self.expected: set[int] = set()
+        """Groups whose windows are on their way here. Until they come, the watermark stays."""
+        self._close_to = -math.inf
+        """The highest watermark of the new owners, up to which the windows must close here."""
         self._owned: set[int] = set()
         self._to_give: deque[tuple[Peer, bytes]] = deque()
         self._moving: deque[tuple[Peer, bytes]] = deque()
@@ -51,6 +62,11 @@ class KeyGroupMigration:
         return self.is_releasing_groups and not (
             waits or self._owned or self._moving or self._arrivals
         )
+
+    @property
+    def has_flushed(self) -> bool:
+        """Any more output for the moving groups could be overtaken by their new owner's."""
+        return self.phase in (MigrationPhase.FLUSHING, MigrationPhase.EXPORTING)
 
     def begin(self, groups: bytes) -> None:
         self._owned.update(groups)
@@ -88,7 +104,11 @@ class KeyGroupMigration:
         match message:
             case messages.MigrateGroups(moves):
                 self._to_give += moves
-                return self._pause_next() if self.phase is MigrationPhase.IDLE else []
+                return self._move_next() if self.phase is MigrationPhase.IDLE else []
+            case messages.WatermarkHeld(watermark):
+                self._close_to = max(self._close_to, watermark)
+                self._awaited.remove(sender.id)
+                return [] if self._awaited else self._pause()
             case messages.GroupsPaused() | messages.Flushed():
                 self._awaited.remove(sender.id)
                 self._once_answered()
@@ -98,8 +118,19 @@ class KeyGroupMigration:
                 self._not_permitted.discard(sender.id)
         return []
 
-    def drained(self) -> None:
+    def hold(self, old_owner: Peer, groups: bytes, watermark: float) -> list[Send]:
+        self.expected.update(groups)
+        return [Send(old_owner, messages.WatermarkHeld(watermark))]
+
+    def drained(self) -> float:
+        """Returns a watermark that this replica may now take for its own.
+
+        A new owner had reached it before the senders were paused. So all earlier records were
+        ahead of the senders' answers, and have been processed.
+        """
         self.phase = MigrationPhase.SENDING
+        watermark, self._close_to = self._close_to, -math.inf
+        return watermark
 
     def flush(self) -> list[Send]:
         """Call it once the outbox is empty."""
@@ -120,11 +151,12 @@ class KeyGroupMigration:
         fitting = _BYTES_AT_ONCE * len(groups) // max(size, 1)
         self._groups_at_once = max(1, min(fitting, 8 * self._groups_at_once, KEY_GROUPS))
         sends = [Send(new_owner, messages.Handover(groups, state, epoch))]
-        return sends if self._moving else sends + self._pause_next()
+        return sends if self._moving else sends + self._move_next()
 
     def imported(self) -> list[Send]:
         groups = self._arrivals.popleft().groups
         self._owned.update(groups)
+        self.expected.difference_update(groups)
         return [Send(peer, messages.OwnGroups(groups)) for peer in self._senders().values()]
 
     def _chosen_of(self, reporters: Iterable[Peer]) -> Peer:
@@ -140,7 +172,7 @@ class KeyGroupMigration:
         predecessors = self._membership.predecessors.items()
         return {id: peer for id, peer in predecessors if peer.operator in self._keyed_senders}
 
-    def _pause_next(self) -> list[Send]:
+    def _move_next(self) -> list[Send]:
         """Move a few groups at a time, so the others flow on and senders hold little back."""
         room = self._groups_at_once
         while self._to_give and room:
@@ -153,8 +185,21 @@ class KeyGroupMigration:
         if not self._owned.issuperset(moving):
             raise ProtocolError(f"{self._membership.me} was asked for groups that it does not own")
         self._owned.difference_update(moving)
-        self.phase = MigrationPhase.PAUSING if moving else MigrationPhase.IDLE
-        return self._ask(self._senders(), messages.PauseGroups(moving)) if moving else []
+        if not moving:
+            self.phase = MigrationPhase.IDLE
+            return []
+        if not self._has_windows:
+            return self._pause()
+        self.phase, by_owner = MigrationPhase.HOLDING, defaultdict[Peer, bytes](bytes)
+        for new_owner, groups in self._moving:
+            by_owner[new_owner] += groups
+        self._awaited = {peer.id for peer in by_owner}
+        return [Send(peer, messages.HoldWatermark(groups)) for peer, groups in by_owner.items()]
+
+    def _pause(self) -> list[Send]:
+        self.phase = MigrationPhase.PAUSING
+        moving = b"".join(groups for _, groups in self._moving)
+        return self._ask(self._senders(), messages.PauseGroups(moving))
 
     def _ask(
         self, peers: Mapping[int, Peer], message: messages.PauseGroups | messages.Flush
