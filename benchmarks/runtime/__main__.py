@@ -20,12 +20,12 @@ from benchmarks.chaos.trial import marked_processes
 HERE = Path(__file__).parent
 RUN = [sys.executable, "-m", "anabranch", "run"]
 ROUNDS = 3
+QUIET = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
 
 
 def timed(*commands, **environment):
     began, environment = time.perf_counter(), {**os.environ, "PYTHONPATH": str(HERE), **environment}
-    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-    processes = [subprocess.Popen(command, env=environment, **quiet) for command in commands]
+    processes = [subprocess.Popen(command, env=environment, **QUIET) for command in commands]
     if any([process.wait() for process in processes]):  # noqa: C419
         raise SystemExit(f"{commands} failed")
     seconds, lines = time.perf_counter() - began, []
@@ -92,8 +92,7 @@ def latency():
 def watching(*args):
     mark = uuid.uuid4().hex
     command, environment = [*RUN, HERE / "watched.py", "--", *args], {**os.environ, "MARK": mark}
-    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-    with subprocess.Popen(command, env=environment, **quiet) as run:
+    with subprocess.Popen(command, env=environment, **QUIET) as run:
         yield run, lambda: [pid for pid in marked_processes(mark) if not children(pid)]
         run.terminate()
 
@@ -134,9 +133,29 @@ def memory():
         print(f"{records // 1000} MB into a slow sink: the replicas peak at {peak:.0f} MB together")
 
 
+def uneven():
+    twins = {
+        "filter": "a fused filter that keeps 10 of 10,000,000, beside the same unfused",
+        "flat_map": "one record that becomes 100,000,000, beside 100,000 that become 1,000 each",
+        "map_batch": "20,000 records through a map_batch of 200 ms a call, beside one of none",
+        "skip": "on_error='skip' with no errors in 10,000,000, beside 'fail'",
+    }
+    for work, about in twins.items():
+        print(about)
+        for form in ("own", "twin"):
+            began = time.perf_counter()
+            run = subprocess.Popen([*RUN, HERE / "uneven.py", "--", work, form], **QUIET)
+            _, status, usage = os.wait4(run.pid, 0)
+            if status:
+                raise SystemExit(f"{work} failed")
+            seconds, cpu = time.perf_counter() - began, usage.ru_utime + usage.ru_stime
+            peak = usage.ru_maxrss / 1000
+            print(f"  {form}: {seconds:.1f} s, {cpu:.1f} s of CPU, largest process {peak:.0f} MB")
+
+
 def main():
     suites = {work: lambda work=work: race(work) for work in ("words", "fused", "hops")}
-    suites |= {suite.__name__: suite for suite in (moving, latency, idle, memory)}
+    suites |= {suite.__name__: suite for suite in (moving, latency, idle, memory, uneven)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("suites", nargs="*", help=f"any of: {', '.join(suites)}; default: all")
     chosen = parser.parse_args().suites

@@ -1,5 +1,7 @@
 """A whole replica, event by event: its scaling actions as effects, and its log."""
 
+from dataclasses import replace
+
 import pytest
 
 from anabranch.model.pipeline import Input, Operator, Pipeline
@@ -14,7 +16,7 @@ ME, COPY = Peer(2, "middle", "here"), Peer(4, "middle", "here")
 TOLD = "a central controller said so"
 
 
-def new_replica():
+def new_replica(me=ME, **limits):
     operators = [
         Operator("before"),
         Operator("middle", (Input("before"),)),
@@ -22,7 +24,8 @@ def new_replica():
     ]
     pipeline = Pipeline("three", {one.name: one for one in operators})
     placement = {name: {"here": 1} for name in pipeline.operators}
-    return Replica(ME, operator_specs(pipeline, placement, None, {"middle": (1, 9)}, {})["middle"])
+    spec = operator_specs(pipeline, placement, None, {"middle": (1, 9)}, {})[me.operator]
+    return Replica(me, replace(spec, limits=replace(spec.limits, **limits)))
 
 
 def started(*more_neighbours):
@@ -115,3 +118,40 @@ def test_the_log_is_bounded_skips_records_and_ends_with_the_event_that_failed():
     assert len(log) == 64
     assert log[-1].endswith("got Ack from after#3")
     assert log[-2].endswith("sent Ack to after#3")
+
+
+def test_paused_work_goes_on_only_once_its_output_is_sent():
+    replica = started()
+    replica.handle(events.Received(BEFORE, Data([1])))
+    assert replica.handle(events.Done(0, 0, 1, [[7, 8]], has_more=True)) == []
+    assert replica.handle(events.Received(AFTER, Credit(9))) == [
+        Send(AFTER, Data([7, 8])),
+        effects.Continue(),
+    ]
+    assert replica.inbox.backlog == 1
+    replica.handle(events.Done(0, 0, 1, [[9]]))
+    assert replica.inbox.backlog == 0
+
+
+def test_a_source_that_drops_its_records_reads_far_past_its_credit():
+    source = new_replica(BEFORE)
+    source.handle(events.Received(BEFORE, Start((ME,))))
+    [read] = source.handle(events.Received(ME, Credit(2)))
+    for turn in range(20):
+        [read] = source.handle(events.Done(turn, read.limit * 1e-7, read.limit, [[]]))
+    assert read.limit == 16_384
+
+
+@pytest.mark.parametrize(("each", "least", "most"), [(0, 1000, 16_384), (0.2, 1, 8)])
+def test_slices_grow_to_spread_the_fixed_cost_of_a_slow_call(each, least, most):
+    replica, now = new_replica(has_call_cost=True), 0.0
+    pending, sizes = replica.handle(events.Received(ME, Start((BEFORE, AFTER)))), []
+    while len(sizes) < 15:
+        match pending.pop(0):
+            case Send(_, Credit(records)):
+                pending += replica.handle(events.Received(BEFORE, Data(range(records))))
+            case effects.Process(batches):
+                sizes.append(sum(map(len, batches)))
+                now += (seconds := 0.2 + each * sizes[-1])
+                pending += replica.handle(events.Done(now, seconds, sizes[-1]))
+    assert least <= max(sizes[-5:]) <= most

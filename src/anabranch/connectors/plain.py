@@ -7,6 +7,7 @@ from itertools import islice
 from typing import Any
 
 from anabranch.flow.connector import Context, Reader, Sink, Source, Writer
+from anabranch.flow.detaching import detached
 from anabranch.flow.options import check_function
 from anabranch.formats.parsing.arguments import argument
 from anabranch.model.errors import InputError
@@ -95,7 +96,7 @@ class _ItemReader(Reader):
     def _fetch(self) -> None:
         try:
             for item in self._items:
-                self._ahead.append(item)
+                self._ahead.append(detached(item))
                 while len(self._ahead) >= self._wanted and not self._is_over:
                     self._has_room.wait()
                     self._has_room.clear()

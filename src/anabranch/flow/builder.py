@@ -63,12 +63,12 @@ class Stream:
         return _add(self._flow, name, "flat_map", fn, self._inputs, options)
 
     def merge(
-        self, first: "str | Stream", /, *others: "Stream", **options: Unpack[Options]
+        self, first: "str | Stream | None" = None, /, *others: "Stream", **options: Unpack[Options]
     ) -> "Stream":
         """Join streams. `a.merge("both", b)` is a step; `a.merge(b)` only routes."""
-        streams = others if isinstance(first, str) else (first, *others)
-        if not streams or not all(isinstance(s, Stream) and s._flow is self._flow for s in streams):
-            raise _caller().error(("merge",), "it takes one or more other streams of this flow.")
+        streams = others if first is None or isinstance(first, str) else (first, *others)
+        if not all(isinstance(s, Stream) and s._flow is self._flow for s in streams):
+            raise _caller().error(("merge",), "it takes other streams of this flow.")
         inputs = self._inputs + tuple(one for stream in streams for one in stream._inputs)
         if isinstance(first, str):
             return _add(self._flow, first, "merge", None, inputs, options)

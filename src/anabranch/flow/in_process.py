@@ -8,6 +8,7 @@ from typing import Any
 
 from anabranch.flow.builder import Flow
 from anabranch.flow.connector import Context, Reader, Sink, Source, Writer
+from anabranch.flow.detaching import detached
 from anabranch.flow.execution.chain import OperatorChain, Outputs
 from anabranch.flow.execution.connectors import OperatorConnectors
 from anabranch.flow.serialization import pickled_records
@@ -26,7 +27,7 @@ class _IterableSource(Source, Reader):
         return self
 
     def read(self, limit: int) -> list[Any] | None:
-        return list(islice(self._records, limit)) or None
+        return list(map(detached, islice(self._records, limit))) or None
 
 
 class _ListSink(Sink, Writer):
@@ -83,7 +84,7 @@ class InProcessRun:
             for name in before:
                 began = time.perf_counter()
                 read = self._connectors[name].read(min(_BATCH, left[name]))
-                if read and read[1]:
+                if read and (read[1] or self._chains[name].has_more):
                     self._deliver(name, read[1], began)
                 left[name] -= read[0] if read else left[name]
             left = {name: count for name, count in left.items() if count}
@@ -104,6 +105,12 @@ class InProcessRun:
         return arrived
 
     def _deliver(self, name: str, outputs: Outputs, began: float) -> None:
+        self._send(name, outputs, began)
+        while self._chains[name].has_more:
+            began = time.perf_counter()
+            self._send(name, self._chains[name].resume(), began)
+
+    def _send(self, name: str, outputs: Outputs, began: float) -> None:
         self.busy_seconds[name] += time.perf_counter() - began
         for edge, output in zip(self._stages[name].out_edges, outputs, strict=True):
             batch, reader = self.transfer(name, edge, output) if output else (), edge.reader.name

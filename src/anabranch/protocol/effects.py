@@ -48,6 +48,10 @@ class Finish(Struct, frozen=True):
     groups: bytes = b""
 
 
+class Continue(Struct, frozen=True):
+    """Go on with the work that paused, whose output so far has been sent."""
+
+
 class RequestCopies(Struct, frozen=True):
     """Ask a node's host for up to `count` copies, and answer with `CopiesGranted`."""
 
@@ -95,7 +99,7 @@ class Exited(Struct, frozen=True):
     """All neighbours have acknowledged its leaving, so no more messages will come."""
 
 
-Work = Read | Process | AdvanceWatermark | Snapshot | ExportState | ImportState | Finish
+Work = Read | Process | AdvanceWatermark | Snapshot | ExportState | ImportState | Finish | Continue
 """Work needs the user's code. At most one piece is out at a time, and `Done` answers it."""
 CopyEffect = RequestCopies | AwaitCopies | ClaimCopies | CancelCopies
 Effect = Send | Work | CopyEffect | ScalingAction | Started | Drained | Exited

@@ -28,6 +28,8 @@ class Done(Struct, frozen=True):
     """A source's new watermark, and whether it is idle."""
     state: tuple[Any, int] = (None, 0)
     """What an `ExportState` packed, and its size in bytes."""
+    has_more: bool = False
+    """The work has paused, so only the outputs count. The rest answers the last `Continue`."""
 
 
 class CopiesGranted(Struct, frozen=True):

@@ -25,3 +25,5 @@ class ReplicaLimits:
     first_groups_moved: int = 4
     """How many key groups the first handover takes. Later ones go by the size of their state."""
     logged_events: int = 64
+    has_call_cost: bool = False
+    """A step is called once for each slice, so a slow call makes the slices longer."""

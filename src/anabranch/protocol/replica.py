@@ -71,6 +71,9 @@ class Replica:
         self._estimator = CapacityEstimator(self._scaler.period_seconds)
         self._log = EventLog(spec.limits.logged_events)
         self._work: Work | None = None
+        self._paused: Work | None = None
+        self._read_per_output = 1.0
+        """At a source with fused filters, how many records it lately read for each that it sent."""
         self._windows_closed_to = self._markers.reached.watermark
         self._reported_capacity = 0.0
         self._is_reading = not spec.upstream
@@ -256,12 +259,17 @@ class Replica:
         for route, records in enumerate(done.outputs):
             self.outbox.put(route, records)
         if done.outputs and (lookahead := self._scaler.lookahead) and lookahead.reporter:
-            lookahead.reporter.counts.add(done.records_in, done.outputs)
+            lookahead.reporter.counts.add(0 if done.has_more else done.records_in, done.outputs)
+        if done.has_more:
+            self._paused = work
+            return []
         if type(work) is not Process and type(work) is not Read:
             return self._logged(self._complete_state_work(work, done))
         self._meter.note(done.records_in, done.busy_seconds)
         self._estimator.note(done.records_in, done.busy_seconds, done.now)
         if type(work) is Read:
+            if done.records_in:
+                self._read_per_output = max(1, done.records_in / max([1, *map(len, done.outputs)]))
             if done.event_time:
                 self._markers.advance(event_time=done.event_time)
             self._is_reading = not done.exhausted
@@ -357,6 +365,11 @@ class Replica:
     def _next_work(self) -> list[Effect]:
         """Called when nothing waits for credit, and no work is out."""
         result: list[Effect] = []
+        if self._paused:
+            if self.outbox.held > self._spec.limits.most_held:
+                return []
+            self._work, self._paused = self._paused, None
+            return [effects.Continue()]
         if self._migration or self._has_timer_due or self._markers.is_in_use:
             result += self._logged(self._follow_markers())
             if self._work or self.awaits_snapshot:
@@ -366,7 +379,8 @@ class Replica:
         if self.inbox.backlog:
             self._work = Process(self.inbox.peek(self._meter.slice))
         elif self._is_reading:
-            limit = 0 if self._is_suspended else self.outbox.room(self._meter.slice)
+            room = 0 if self._is_suspended else self.outbox.room(self._meter.slice)
+            limit = min(int(room * self._read_per_output), self._meter.slice)
             self._work = Read(limit) if limit else None
         elif self.phase is Phase.DRAINING and not self._is_suspended:
             return [*result, *self._logged(self._wind_down())]

@@ -17,12 +17,13 @@ from anabranch.model.key_groups import KeyedBatch
 
 Outputs = list[Sequence[Any]]
 """A batch for each of the operator's outgoing edges."""
-_Emitted = dict[str, Records]
 
 # The caller sizes its batches by how fast earlier records went. In case records turn slow,
 # `process` checks the time after each chunk and returns early.
 _CHUNK_RECORDS = 256
-_LONGEST_PROCESS_SECONDS = 0.1
+_LONGEST_CALL_SECONDS = 0.1
+# One record may become millions. A call then pauses after about this many, until they are sent.
+_MOST_EMITTED = 65_536
 
 
 class OperatorChain:
@@ -34,7 +35,10 @@ class OperatorChain:
         for step in stage.steps:
             with user_errors(f"step {step.name!r} failed while starting"):
                 self.steps[step.name] = StepRunner(step, step.name in taking, step.name in emitting)
-        self.first, *self._fused = self.steps.values()
+        self.first, *fused = self.steps.values()
+        self._fused = {n: [r for r in fused if r.step.inputs[0].step == n] for n in self.steps}
+        self._emitted: dict[str, Records] = defaultdict(list)
+        self._unfinished: Iterator[None] | None = None
         self._stage, edges = stage, stage.out_edges
         self._assigners = [e.input.key and KeyAssigner(e.input.key, e.reader) for e in edges]
         inputs = [edge.input for edge in edges] + [step.inputs[0] for step in stage.steps[1:]]
@@ -51,26 +55,32 @@ class OperatorChain:
     def next_timer_at(self) -> float:
         return self.first.state.next_timer_at if self.first.state else math.inf
 
+    @property
+    def has_more(self) -> bool:
+        """The last call stopped in the middle of its output. `resume` must be called next."""
+        return self._unfinished is not None
+
     def process_read(self, records: Records, partitions: Partitions | None) -> Outputs:
-        return self._pass_on(self.first.apply(records, partitions))
+        return self._run(self._push(self.first, self.first.apply(records, partitions)))
 
     def process(self, batches: Sequence[Sequence[Any]]) -> tuple[int, Outputs]:
         """Returns how many records it took, which may be fewer than all, and their output."""
-        deadline = time.monotonic() + _LONGEST_PROCESS_SECONDS
-        emitted: _Emitted = defaultdict(list)
-        done = 0
+        deadline, done = time.monotonic() + _LONGEST_CALL_SECONDS, 0
         for chunk in self._chunks(batches):
-            self._run_fused(self.first.apply(chunk), emitted)
             done += len(chunk)
-            if time.monotonic() > deadline:
+            if not self._advance(self._push(self.first, self.first.apply(chunk)), deadline):
                 break
-        return done, self._route(emitted)
+        return done, self._route()
 
     def advance(self, watermark: float) -> Outputs:
         return self._emit_results(self.first.state.advance(watermark) if self.first.state else [])
 
     def finish(self) -> Outputs:
         return self._emit_results(self.first.state.finish() if self.first.state else [])
+
+    def resume(self) -> Outputs:
+        assert self._unfinished
+        return self._run(self._unfinished)
 
     def release(self) -> None:
         """Dropping what `setup` made closes its files, as the end of a plain program would."""
@@ -89,32 +99,51 @@ class OperatorChain:
 
     def _emit_results(self, results: Records) -> Outputs:
         self.first.counts[OUT] += len(results)
-        return self._pass_on(results)
+        size = self._chunk_size
+        pieces = (results[at : at + size] for at in range(0, len(results), size))
+        return self._run(self._push(self.first, pieces))
 
-    def _pass_on(self, first_output: Records) -> Outputs:
-        emitted: _Emitted = defaultdict(list)
-        self._run_fused(first_output, emitted)
-        return self._route(emitted)
+    def _run(self, work: Iterator[None]) -> Outputs:
+        self._advance(work, time.monotonic() + _LONGEST_CALL_SECONDS)
+        return self._route()
 
-    def _run_fused(self, first_output: Records, emitted: _Emitted) -> None:
-        outputs = {self.first.step.name: first_output}
-        for runner in self._fused:
-            step, sender = runner.step, runner.step.inputs[0].step
-            records = outputs[sender]
-            if step.name not in self._stage.taking_timestamps:
-                records = self._without_timestamps(sender, records)
-            # A step may change its record in place, which other readers must not see.
-            if step.kind != "sink" and self._reader_counts[sender] > 1:
-                with user_errors(f"step {step.name!r} could not get its own copy of the records"):
-                    records = copy.deepcopy(records)
-            outputs[step.name] = runner.apply(records) if records else []
-        for name in self._output_steps:
-            emitted[name] += outputs[name]
+    def _advance(self, work: Iterator[None], deadline: float) -> bool:
+        """Go on until the work is done or must pause. Returns whether there is room for more."""
+
+        def has_room() -> bool:
+            waiting = sum(map(len, self._emitted.values()))
+            return waiting < _MOST_EMITTED and time.monotonic() <= deadline
+
+        self._unfinished = work
+        if all(has_room() for _ in work):
+            self._unfinished = None
+        return self._unfinished is None and has_room()
+
+    def _push(self, sender: StepRunner, pieces: Iterator[Records]) -> Iterator[None]:
+        """Take each piece of a step's output through the steps after it. Yields between pieces."""
+        name = sender.step.name
+        for number, piece in enumerate(filter(None, pieces)):
+            if number:
+                yield
+            if name in self._output_steps:
+                self._emitted[name] += piece
+            for runner in self._fused[name]:
+                step, records = runner.step, piece
+                if step.name not in self._stage.taking_timestamps:
+                    records = self._without_timestamps(name, records)
+                # A step may change its record in place, which other readers must not see.
+                if step.kind != "sink" and self._reader_counts[name] > 1:
+                    with user_errors(
+                        f"step {step.name!r} could not get its own copy of the records"
+                    ):
+                        records = copy.deepcopy(records)
+                yield from self._push(runner, runner.apply(records))
 
     def _without_timestamps(self, sender: str, records: Records) -> Records:
         return [pair[1] for pair in records] if self.steps[sender].emits_timestamps else records
 
-    def _route(self, emitted: _Emitted) -> Outputs:
+    def _route(self) -> Outputs:
+        emitted, self._emitted = self._emitted, defaultdict(list)
         sides: dict[tuple[str, str], Records] = {}
         for name, step in self.steps.items():
             if step.errors:

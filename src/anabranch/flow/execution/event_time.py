@@ -6,6 +6,7 @@ the input alone, and not on how the run went.
 """
 
 import math
+import re
 from collections.abc import Collection, Hashable, Sequence
 from datetime import UTC, datetime
 from numbers import Real
@@ -19,11 +20,14 @@ Partitions = Sequence[Hashable]
 _SECONDS_BETWEEN_WATERMARKS = 0.02
 # The year 5138. A larger number is surely in a finer unit.
 _LATEST_SECONDS = 1e11
+_COMPACT_DATE = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])")
 
 
 def seconds_of(time: Any) -> float:
     if isinstance(time, str):
-        time = datetime.fromisoformat(time)
+        # ISO's compact form would read most runs of digits as a date. Only 20251229 is one.
+        is_number = re.fullmatch(r"\s*-?\d+(\.\d*)?\s*", time) and not _COMPACT_DATE.fullmatch(time)
+        time = float(time) if is_number else datetime.fromisoformat(time)
     if isinstance(time, datetime):
         return (time if time.tzinfo else time.replace(tzinfo=UTC)).timestamp()
     if isinstance(time, Real) and abs(float(time)) < _LATEST_SECONDS:

@@ -33,19 +33,30 @@ class KeyAssigner:
                 return KeyedBatch(records, keys, bytes(map(self._group, keys)))
             # A count needs nothing but how often each key came, which is far less to send.
             counts = Counter(map(self._key, bare_records))
-            if counts.total() == len(bare_records) and not self._reader.tolerates_errors:
+            if counts.total() == len(bare_records):
                 keys = list(counts)
                 return KeyedBatch(list(counts.values()), keys, bytes(map(self._group, keys)))
         except Exception:
             pass  # Retry each record alone below, to find the one that fails.
         return self._one_at_a_time(records, bare_records)
 
+    def _group_or_explain(self, key: Any) -> int:
+        try:
+            hash(key)
+        except TypeError:
+            fix = "Use a tuple in place of a list, and a frozenset in place of a set or a dict."
+            raise TypeError(f"{show(key)} cannot be a key, since it can change. {fix}") from None
+        return self._group(key)
+
     def _one_at_a_time(self, records: Records, bare_records: Records) -> KeyedBatch:
         sent, keys, groups = [], [], bytearray()
         for record, bare in zip(records, bare_records, strict=True):
             try:
                 key = self._key(bare)
-                group, record = self._group(key), 1 if self._reader.kind == "count" else record
+                group, record = (
+                    self._group_or_explain(key),
+                    1 if self._reader.kind == "count" else record,
+                )
             except Exception as error:
                 if not self._reader.tolerates_errors:
                     failure = f"key_by before step {self._reader.name!r} failed on the record"

@@ -1,21 +1,25 @@
 """What one step does to a batch, and what becomes of a record that it fails on."""
 
-from collections.abc import Callable, Iterator, Sequence
+import contextlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain, islice
 from operator import length_hint
 from typing import Any
 
 from anabranch.flow.connector import Writer
+from anabranch.flow.detaching import IMMUTABLE, all_immutable, detached
 from anabranch.flow.errors import show, user_error
 from anabranch.flow.execution.event_time import Partitions, WatermarkGenerator, seconds_of
-from anabranch.flow.state.keyed import Count, Fold, KeyedState, StatefulMap, Windows
+from anabranch.flow.state.keyed import Count, Fold, KeyedRows, KeyedState, StatefulMap, Windows
 from anabranch.flow.step import Step
 from anabranch.model.key_groups import KeyedBatch
 
 Records = list[Any]
 IN, OUT, FAILED, LATE = range(4)
 """The columns of a step's record counts."""
+_PIECE_RECORDS = 4_096
 
 
 @dataclass(frozen=True)
@@ -42,22 +46,22 @@ class StepRunner:
         elif kind := {"count": Count, "fold": Fold, "stateful_map": StatefulMap}.get(step.kind):
             self.state = kind(step, self._fn)
 
-    def apply(self, batch: Sequence[Any], partitions: Partitions | None = None) -> Records:
-        if self.step.tolerates_errors:
-            output = self._apply_tolerantly(batch, partitions)
+    def apply(
+        self, batch: Sequence[Any], partitions: Partitions | None = None
+    ) -> Iterator[Records]:
+        """The step's output. A `flat_map` yields it in pieces, and runs on as they are taken."""
+        keys = batch.keys if isinstance(batch, KeyedBatch) and self.step.tolerates_errors else ()
+        if NoKey in map(type, keys):
+            batch = self._without_failed_keys(batch)
+        self.counts[IN] += sum(batch) if self.step.kind == "count" else len(batch)
+        if self.step.kind == "flat_map":
+            for piece in self._flat_map(batch):
+                self.counts[OUT] += len(piece)
+                yield piece
         else:
-            pending = iter(batch)
-            try:
-                output = self._apply(batch, pending, partitions)
-            except BaseException as error:
-                # The iterator's position identifies the record, so the fast path tracks nothing.
-                taken = len(batch) - length_hint(pending)
-                about = f" on the record {show(self._bare(batch[taken - 1]))}" if taken else ""
-                raise user_error(f"step {self.step.name!r} failed{about}", error) from None
-        has_partial_counts = self.step.kind == "count" and not self.step.tolerates_errors
-        self.counts[IN] += sum(batch) if has_partial_counts else len(batch)
-        self.counts[OUT] += len(batch if self.writer else output)
-        return output
+            output = self._apply(batch, partitions)
+            self.counts[OUT] += len(batch if self.writer else output)
+            yield output
 
     def reject(self, record: Any, error: Exception | str) -> None:
         if not self.step.tolerates_errors and isinstance(error, Exception):
@@ -71,52 +75,132 @@ class StepRunner:
     def _bare(self, record: Any) -> Any:
         return record[1] if self._takes_timestamps else record
 
-    def _apply(
-        self, batch: Sequence[Any], pending: Iterator[Any], partitions: Partitions | None
-    ) -> Records:
-        fn = self._fn
+    def _fail(self, error: BaseException, records: Sequence[Any]) -> None:
+        """Reject the last of `records`, or end the run. With none, the step failed on no record."""
+        if self.step.tolerates_errors and isinstance(error, Exception) and records:
+            self.reject(self._bare(records[-1]), error)
+            return
+        about = f" on the record {show(self._bare(records[-1]))}" if records else ""
+        raise user_error(f"step {self.step.name!r} failed{about}", error) from None
+
+    def _without_failed_keys(self, batch: Any) -> KeyedBatch:
+        kept = []
+        for place, key in enumerate(batch.keys):
+            if type(key) is NoKey:
+                self.counts[IN] += 1
+                self.reject(self._bare(batch[place]), key.error)
+            else:
+                kept.append(place)
+        records, keys = [batch[place] for place in kept], [batch.keys[place] for place in kept]
+        return KeyedBatch(records, keys, bytes(batch.groups[place] for place in kept))
+
+    def _apply(self, batch: Sequence[Any], partitions: Partitions | None) -> Records:
+        """After a record that fails, the same iterator goes on, so tolerance costs nothing."""
+        kind, pending = self.step.kind, iter(batch)
+        if (
+            self.step.tolerates_errors
+            and len(batch) > 1
+            and (kind == "map_batch" or self.watermarks)
+        ):
+            return self._apply_or_retry(batch, partitions)
+        rows = (
+            zip(pending, batch.keys, batch.groups, strict=True) if type(batch) is KeyedBatch else ()
+        )
         output: Records = []
-        # Comprehensions, not `map`: that would mistake a function's StopIteration for the end.
+        while True:
+            try:
+                return self._call(batch, pending, iter(rows), output, partitions)
+            except BaseException as error:
+                # The iterator's position identifies the record, so the fast path tracks nothing.
+                taken = len(batch) - length_hint(pending)
+                is_alone = self.step.tolerates_errors and len(batch) == 1
+                self._fail(error, batch[max(taken - 1, 0) : taken or is_alone])
+                if is_alone:
+                    return []
+
+    def _apply_or_retry(self, batch: Sequence[Any], partitions: Partitions | None) -> Records:
+        """For a call that fails as a whole: each record alone then shows which are at fault."""
+        # Other steps' functions may have effects, so each record must reach them only once.
+        if self.step.kind in ("map_batch", "source", "merge"):
+            with contextlib.suppress(Exception):
+                return self._call(batch, iter(batch), iter(()), [], partitions)
+        singles = (
+            self._apply(batch[at : at + 1], partitions and partitions[at : at + 1])
+            for at in range(len(batch))
+        )
+        return list(chain.from_iterable(singles))
+
+    def _call(
+        self,
+        batch: Sequence[Any],
+        pending: Iterator[Any],
+        rows: KeyedRows,
+        output: Records,
+        partitions: Partitions | None,
+    ) -> Records:
+        """It adds to `output` as it goes, so what came before a failure is kept."""
+        fn = self._fn
         match self.step.kind:
             case "map":
-                output = [fn(record) for record in pending]
-            case "filter":
-                output = [record for record in pending if fn(record)]
-            case "flat_map":
                 for record in pending:
-                    output.extend(fn(record))
+                    result = fn(record)
+                    if type(result) not in IMMUTABLE:
+                        result = detached(result, self._bare(record))
+                    output.append(result)
+            case "filter":
+                for record in pending:
+                    if fn(record):
+                        output.append(record)
             case "map_batch":
-                output = list(fn(list(batch)))
+                output = [r if type(r) in IMMUTABLE else detached(r) for r in fn(list(batch))]
             case _ if self.state:
-                assert isinstance(batch, KeyedBatch)
-                output = self.state.process(zip(pending, batch.keys, batch.groups, strict=True))
+                self.state.process(rows, output)
             case _ if self.writer:
                 self.writer.write(pending)
             case _:
                 output = batch if type(batch) is list else list(batch)
-        if self.watermarks and (event_time := self.step.event_time):
-            timed = pending if output is batch else output
-            times = [seconds_of(event_time(record)) for record in timed]
-            output = list(zip(self.watermarks.timestamp(times, partitions), output, strict=True))
-        return output
+        if not self.watermarks:
+            return output
+        return self._timestamped(output, pending if output is batch else output, partitions)
 
-    def _apply_tolerantly(self, batch: Sequence[Any], partitions: Partitions | None) -> Records:
-        if self.step.kind == "map_batch" and not isinstance(batch, KeyedBatch):
+    def _timestamped(
+        self, output: Records, timed: Iterable[Any], partitions: Partitions | None = None
+    ) -> Records:
+        assert self.watermarks
+        assert self.step.event_time
+        event_time = self.step.event_time
+        times = [seconds_of(event_time(record)) for record in timed]
+        return list(zip(self.watermarks.timestamp(times, partitions), output, strict=True))
+
+    def _flat_map(self, batch: Sequence[Any]) -> Iterator[Records]:
+        fn, output, is_plain = self._fn, list[Any](), not self.watermarks
+        for record in batch:
+            start = len(output)
             try:
-                return self._apply(batch, iter(batch), partitions)
-            except Exception:
-                pass  # Retry each record alone below, to find those that fail.
-        output: Records = []
-        for index in range(len(batch)):
-            one = batch[index : index + 1]
-            if isinstance(one, KeyedBatch) and isinstance(key := one.keys[0], NoKey):
-                self.reject(self._bare(one[0]), key.error)
-                continue
-            try:
-                output += self._apply(one, iter(one), partitions and partitions[index : index + 1])
-            except Exception as error:
-                self.reject(self._bare(one[0]), error)
-        return output
+                items = fn(record)
+                is_short = type(items) is list and len(items) < _PIECE_RECORDS
+                if is_plain and is_short and all_immutable(map(type, items)):
+                    output += items
+                else:
+                    items = iter(items)
+                    while piece := [
+                        item if type(item) in IMMUTABLE else detached(item)
+                        for item in islice(items, _PIECE_RECORDS)
+                    ]:
+                        output += piece if is_plain else self._timestamped(piece, piece)
+                        if len(piece) < _PIECE_RECORDS:
+                            break
+                        yield output
+                        output, start = [], 0
+            except GeneratorExit:
+                raise
+            except BaseException as error:
+                del output[start:]
+                self._fail(error, [record])
+            if len(output) >= _PIECE_RECORDS:
+                yield output
+                output = []
+        yield output
 
 
 def describe(error: Exception | str) -> str:
@@ -127,7 +211,7 @@ def _carrying_timestamps(step: Step, fn: Callable[..., Any]) -> Callable[..., An
     """`fn` for `(timestamp, record)` pairs: each result gets the timestamp of its record."""
 
     def on_batch(pairs: Records) -> Records:
-        results = list(fn([record for _, record in pairs]))
+        results = list(map(detached, fn([record for _, record in pairs])))
         if len(results) != len(pairs):
             raise ValueError("before a window in event time, it must give one result per record")
         return [(pair[0], result) for pair, result in zip(pairs, results, strict=True)]
@@ -140,7 +224,7 @@ def _carrying_timestamps(step: Step, fn: Callable[..., Any]) -> Callable[..., An
     wrapped: dict[str, Callable[..., Any]] = {
         "map": lambda pair: (pair[0], fn(pair[1])),
         "filter": lambda pair: fn(pair[1]),
-        "flat_map": lambda pair: [(pair[0], item) for item in fn(pair[1])],
+        "flat_map": lambda pair: ((pair[0], item) for item in fn(pair[1])),
         "map_batch": on_batch,
         "stateful_map": with_state,
     }

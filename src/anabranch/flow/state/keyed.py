@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
+from anabranch.flow.detaching import IMMUTABLE, detached
 from anabranch.flow.step import Step
 from anabranch.model.key_groups import KEY_GROUPS
 
@@ -36,7 +37,8 @@ class KeyedState:
         """The wall-clock time at which the next processing-time window closes."""
         return math.inf
 
-    def process(self, rows: KeyedRows) -> list[Any]:
+    def process(self, rows: KeyedRows, output: list[Any]) -> None:
+        """After an error it can be called again with the rest of the rows."""
         raise NotImplementedError
 
     def advance(self, watermark: float) -> list[Any]:
@@ -59,27 +61,25 @@ class KeyedState:
 
 
 class Count(KeyedState):
-    def process(self, rows: KeyedRows) -> list[Any]:
+    def process(self, rows: KeyedRows, output: list[Any]) -> None:
         """Senders count each batch by key first, so each record here is a partial count."""
         groups = self._groups
         for count, key, group in rows:
             counts = groups[group]
             counts[key] = counts.get(key, 0) + count
-        return []
 
 
 class Fold(KeyedState):
-    def process(self, rows: KeyedRows) -> list[Any]:
+    def process(self, rows: KeyedRows, output: list[Any]) -> None:
         groups, fn = self._groups, self._fn
         for record, key, group in rows:
             values = groups[group]
             values[key] = fn(values[key] if key in values else self._initial(), record)
-        return []
 
 
 class StatefulMap(KeyedState):
-    def process(self, rows: KeyedRows) -> list[Any]:
-        groups, fn, output = self._groups, self._fn, []
+    def process(self, rows: KeyedRows, output: list[Any]) -> None:
+        groups, fn = self._groups, self._fn
         for record, key, group in rows:
             states = groups[group]
             result = fn(states.get(key), record)
@@ -89,8 +89,8 @@ class StatefulMap(KeyedState):
                 states.pop(key, None)
             else:
                 states[key] = result[0]
-            output.append(result[1])
-        return output
+            emitted = result[1]
+            output.append(emitted if type(emitted) in IMMUTABLE else detached(emitted))
 
     def finish(self) -> list[Any]:
         self.clear(range(KEY_GROUPS))
@@ -113,7 +113,7 @@ class Windows(KeyedState):
     def next_timer_at(self) -> float:
         return math.inf if self._spec.in_event_time else self._next_due
 
-    def process(self, rows: KeyedRows) -> list[Any]:
+    def process(self, rows: KeyedRows, output: list[Any]) -> None:
         fn, size, every = self._fn, self._spec.size, self._spec.every
         now = max(time.time(), self._watermark)
         for record, key, group in rows:
@@ -133,7 +133,6 @@ class Windows(KeyedState):
                     self._next_due = min(self._next_due, due)
             if is_late:
                 self.late.append(record)
-        return []
 
     def advance(self, watermark: float) -> list[Any]:
         reached = watermark if self._spec.in_event_time else time.time()

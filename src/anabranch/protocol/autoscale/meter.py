@@ -10,13 +10,15 @@ _DECAY = 0.85
 _LEAST_RECORDS = 30
 _LEAST_CHANGE = 0.15
 _MOST_PAUSE = 2.0
+# A slice grows until the fixed cost of a call is a quarter of it, but snapshots wait for a slice.
+_CALL_COSTS_PER_SLICE, _LONGEST_SLICE_SECONDS = 4, 30.0
 
 
 class LoadMeter:
     def __init__(self, limits: ReplicaLimits) -> None:
         self.slice = limits.first_slice
         """How many records to process next."""
-        self._limits = limits
+        self._limits, self._quickest_call = limits, math.inf
         self._since: float | None = None
         self._busy_seconds = 0.0
         self._records = 0
@@ -28,8 +30,16 @@ class LoadMeter:
         if records:
             largest = fitting = self._limits.largest_slice
             if seconds > 0:
-                fitting = round(self._limits.slice_seconds * records / seconds)
-            self.slice = max(1, min(fitting, max(2 * records, self.slice), largest))
+                fitting = round(self._slice_seconds(seconds) * records / seconds)
+            growth = _CALL_COSTS_PER_SLICE if self._limits.has_call_cost else 2
+            self.slice = max(1, min(fitting, max(growth * records, self.slice), largest))
+
+    def _slice_seconds(self, last_call: float) -> float:
+        if not self._limits.has_call_cost:
+            return self._limits.slice_seconds
+        self._quickest_call = min(self._quickest_call, last_call)
+        longer = min(_CALL_COSTS_PER_SLICE * self._quickest_call, _LONGEST_SLICE_SECONDS)
+        return max(self._limits.slice_seconds, longer)
 
     def load(self, now: float, backlog: int) -> float | None:
         """The work done and waiting, as a share of the time since the last call.

@@ -114,6 +114,8 @@ class Inbox:
         # A channel that is seldom used, as between wide operators, still fits a whole slice.
         batch = min(slice, max(self._recent.records / 2, limits.first_slice))
         wanted = limits.least_records + max(channel.records, (batch - 1) * 4 / 3)
+        if limits.has_call_cost:  # The next slice must arrive whole while one is processed.
+            wanted = max(wanted, 2 * slice)
         window = int(min(wanted, budget / len(self._channels))) or 1
         credit = window - channel.outstanding
         if 4 * credit < window:  # Fewer, larger grants keep batches large.

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Mapping
 from functools import partial
 
-from anabranch.flow.execution.chain import OperatorChain
+from anabranch.flow.execution.chain import OperatorChain, Outputs
 from anabranch.flow.execution.connectors import OperatorConnectors
 from anabranch.flow.state.pieces import StatePieces, dump_groups, restore_groups
 from anabranch.model.errors import RunError
@@ -24,6 +24,7 @@ class WorkExecutor:
         self, context: RunContext, me: Peer, is_copy: bool, on_saved: Callable[[PartSaved], None]
     ) -> None:
         self.is_copy = is_copy
+        self._final_groups: bytes | None = None
         self._folder, self._me, self._on_saved = context.state, me, on_saved
         self._epoch, self._part_numbers = 0, itertools.count()
         try:
@@ -79,13 +80,21 @@ class WorkExecutor:
                 if missing_from is not None:
                     self._save(missing_from, {self._me.operator: pieces}, is_final=False)
             case effects.Finish(groups):
-                outputs = chain.finish()
-                connectors.prepare(self._epoch + 1)
-                if self._folder:
-                    self._save(self._epoch + 1, self._snapshot(groups), is_final=True)
-                chain.release()
-                return Done(0, outputs=outputs)
+                self._final_groups = groups
+                return Done(0, outputs=self._close_after(chain.finish()))
         return Done(0)
+
+    def resume(self) -> Outputs:
+        return self._close_after(self.chain.resume())
+
+    def _close_after(self, outputs: Outputs) -> Outputs:
+        """If these are the last outputs of a `Finish`, the final part of the state is saved."""
+        if self._final_groups is not None and not self.chain.has_more:
+            self.connectors.prepare(self._epoch + 1)
+            if self._folder:
+                self._save(self._epoch + 1, self._snapshot(self._final_groups), is_final=True)
+            self.chain.release()
+        return outputs
 
     def _snapshot(self, groups: bytes) -> dict[str, StatePieces]:
         state = self.chain.first.state

@@ -73,6 +73,7 @@ class _Worker:
         self._channels = Channels(reactor, me)
         self._requests = CopyRequests(reactor, me, context.hosts)
         self._work: Work | None = None
+        self._paused: events.Done | None = None
         self._silent_since: float | None = None
         self._has_started = self._has_exited = self._is_deleted = self._has_timer_fired = False
         self._awaits_commit = executor.connectors.has_connectors
@@ -168,6 +169,8 @@ class _Worker:
             executor.check_is_current()
         if type(work) is effects.Process:
             done: events.Done | None = events.Done(0, 0, *executor.chain.process(work.batches))
+        elif self._paused:
+            done = replace(self._paused, outputs=executor.resume())
         else:
             if type(work) is effects.Snapshot:
                 self._report(is_last=False)
@@ -181,7 +184,10 @@ class _Worker:
         if done:
             self._work, self._has_timer_fired = None, False
             self._busy_seconds += self._accounted_until - before
-            self._handle(replace(done, now=now, busy_seconds=self._accounted_until - before))
+            busy = done.busy_seconds + self._accounted_until - before
+            done = replace(done, now=now, busy_seconds=busy, has_more=executor.chain.has_more)
+            self._paused = done if done.has_more else None
+            self._handle(done)
 
     def _commit(self, epoch: int, is_last: bool) -> None:
         self._executor.check_is_current()

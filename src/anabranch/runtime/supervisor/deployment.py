@@ -129,7 +129,9 @@ class Deployer:
             windowing = self._stages[name].steps[0].windowing
             lateness = windowing.lateness / 1e6 if windowing else None
             view = spec.placement_view if scaling else None
-            specs[name] = replace(spec, lateness=lateness, placement_view=view)
+            has_call_cost = any(step.kind == "map_batch" for step in self._stages[name].steps)
+            limits = replace(spec.limits, has_call_cost=has_call_cost)
+            specs[name] = replace(spec, lateness=lateness, placement_view=view, limits=limits)
         return Deployment(nodes, pipeline, placement, specs)
 
 
