@@ -127,7 +127,7 @@ def test_no_plan_or_a_missing_supervisor_gets_the_default_and_disturbs_no_other(
     assert len(plain.workers) == 2
     astray = storm.wait("astray", lambda topology: topology.is_counting)
     assert astray.status.startswith(DEFAULT + "no supervisor is named 'edge-9' (found 'cloud', ")
-    assert len(astray.workers) == 1
+    assert len(astray.workers) == 2
     assert storm.wait("planned", counts_as_planned(placement)).workers == before.workers
 
 
@@ -149,7 +149,7 @@ def before_changes(cluster):
     cluster.ask("lose_workers", "frail")
     cluster.ask("lose_supervisor", "remote")
     cluster.kill("first")
-    cluster.ask("rebalance", "outdated", config=config_of(RENEWED))
+    cluster.ask("rebalance", "outdated", config=export(RENEWED, to="storm", rebalance=True))
     return before
 
 

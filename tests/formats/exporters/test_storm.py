@@ -16,6 +16,7 @@ def test_a_plan_gives_one_configuration_in_every_form(folder):
     expected = {
         "anabranch.plan": {"format": 1, "placement": saved["placement"]},
         "topology.disable.loadaware.messaging": True,
+        "topology.workers": saved["nodes_used"],
     }
     command = "export", "plan.json", "--to", "storm"
 
@@ -25,6 +26,10 @@ def test_a_plan_gives_one_configuration_in_every_form(folder):
     assert anabranch(*command).stdout == Path("include.yaml").read_text()
     assert anabranch(*command, "-o", "config.json").stdout == ""
     assert json.loads(Path("config.json").read_text()) == expected
+
+
+def test_a_rebalance_keeps_the_number_of_workers_and_so_of_ackers():
+    assert "topology.workers" not in json_of("export", RUNNING, "--to", "storm", "--rebalance")
 
 
 def test_names_stay_text_for_any_yaml_reader(folder):

@@ -7,10 +7,11 @@ from anabranch.formats.parsing.arguments import argument
 from anabranch.formats.placement_file import PlacementSource, load_unchecked
 
 
-def export(plan: PlacementSource, *, to: str) -> dict[str, Any]:
+def export(plan: PlacementSource, *, to: str, rebalance: bool = False) -> dict[str, Any]:
     """The configuration that makes another engine follow a plan. `to` is "storm".
 
-    `plan` is a `Plan`, a saved one, or a placement: `{operator: {node: count}}`.
+    `plan` is a `Plan`, a saved one, or a placement: `{operator: {node: count}}`. With
+    `rebalance`, settings that must not change in a running topology are left out.
     """
     argument("to", to).choice(["storm"])
-    return storm_config(load_unchecked(plan))
+    return storm_config(load_unchecked(plan), rebalance)

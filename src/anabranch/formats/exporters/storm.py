@@ -8,17 +8,21 @@ import yaml
 
 from anabranch.formats.parsing.fields import FORMAT
 from anabranch.model.placement.loads import Placement
+from anabranch.model.placement.measures import nodes_used
 
 _PLAN_KEY = "anabranch.plan"
 
 
-def storm_config(placement: Placement) -> dict[str, Any]:
-    # topology.workers is left out. It sets the number of ackers, so changing it in a rebalance
-    # renumbers the tasks under the running workers.
+def storm_config(placement: Placement, rebalance: bool) -> dict[str, Any]:
+    # Storm's default scheduler, which takes over after a lost node, starts topology.workers
+    # workers. The key also sets the number of ackers, so changing it in a rebalance would renumber
+    # the tasks under the running workers.
+    workers = {} if rebalance else {"topology.workers": nodes_used(placement)}
     return {
         _PLAN_KEY: {"format": FORMAT, "placement": placement},
         # A load-aware shuffle favours near executors, and the model splits evenly.
         "topology.disable.loadaware.messaging": True,
+        **workers,
     }
 
 
