@@ -18,7 +18,8 @@ def check_room(
     if needed > slots:
         raise NoPlacementError(
             f"the pipeline needs {counted(needed, 'slot')}, one for each replica, and the network "
-            f"has {slots:,}. Add {counted(needed - slots, 'slot')}, or lower 'replicas'."
+            f"has {slots:,}. Add {counted(needed - slots, 'slot')}, or lower 'replicas'. "
+            "Replicas do not share a slot, as Flink's subtasks or Storm's executors do."
         )
     restricted = {
         name: allowed[name]

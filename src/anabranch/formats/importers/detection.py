@@ -41,6 +41,22 @@ _SIGNATURES = {
     IPERF: re.compile(r'"connected"\s*:\s*\[|"test_start"\s*:|"event"\s*:\s*"(start|error)"'),
     KAFKA: kafka_streams.HEADING,
 }
+# Formats that are not read, and would otherwise pass for one that is.
+_LOOKALIKES = {
+    r'(?s)\A(?!.*streams"?\s*:)(?=.*"(spouts|bolts|topologies)"\s*:\s*\[)'
+    r'.*"(spoutId|boltId|encodedId|topologyStats|emitted|transferred|acked|windowHint)"\s*:': (
+        "this is JSON from Storm UI, which does not list the streams between components. "
+        "Convert the topology's Flux file, or write a pipeline file."
+    ),
+    r"(?i)(?:\A|\n)[ \t]*graph\s*\[\s*\w+\s": (
+        "this is GML. Use the same network's .graphml file, or save it as GraphML."
+    ),
+    r'(?im)^[ \t]*(strict\s+)?(di)?graph(\s+(\w+|"[^"\n]*"))?\s*\{': (
+        "this is Graphviz's DOT. Save the network as GraphML."
+    ),
+    r"(?im)^\*vertices\s+\d": "this is Pajek's format. Save the network as GraphML.",
+    r"\A\s*(?=<)(?s:.*?)<gexf\b": "this is GEXF. Save the network as GraphML.",
+}
 # Files that users may give by mistake, and what to tell them.
 _WRONG_FILES = {
     r'(?m)^[ \t]*"?operators"?\s*:|"operators"\s*:': "it is a pipeline file already.",
@@ -49,7 +65,6 @@ _WRONG_FILES = {
     r'"errors"\s*:\s*\[': "this is an error from Flink's REST API. Check the job's id.",
     r'"jobs"\s*:\s*\[': "this lists Flink's jobs. Fetch one of them, from /jobs/ID.",
     r"Interval +Transfer|(?m:^iperf3: )": "this is iperf's text. Run iperf3 with --json.",
-    r"(?m)^graph\s*\[": "this is GML. Use the same network's .graphml file.",
     r"(?m)^(config|components|streams)\s*:": "it defines no spouts, so it holds no graph.",
     r"(?m)\A(\s*[#!].*\n)*\s*[\w.-]+ *=": "this looks like properties. Give it with --properties.",
 }
@@ -100,9 +115,14 @@ def read_sources(sources: list[InputFile], request: Request) -> tuple[list[str],
 
 
 def _format_of(source: InputFile) -> str | None:
-    for kind, pattern in _SIGNATURES.items():
-        if pattern.search(source.text):
-            return kind
+    kind = next((kind for kind, mark in _SIGNATURES.items() if mark.search(source.text)), None)
+    # A file with a signature may quote a graph in another language, so only JSON can mislead.
+    if kind is None or source.text.lstrip().startswith(("{", "HTTP/")):
+        for pattern, reason in _LOOKALIKES.items():
+            if re.search(pattern, source.text):
+                raise source.error(reason)
+    if kind:
+        return kind
     if re.search(r'(?m)^[ \t]*"?(operators|nodes)"?\s*:|\A\s*[{<]', source.text):
         return None
     with suppress(InputError):

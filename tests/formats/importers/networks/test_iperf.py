@@ -80,3 +80,18 @@ def test_a_run_that_did_not_fill_the_link_is_doubted_and_yields_to_one_that_did(
 def test_udp_from_an_early_release_has_its_loss_taken_off():
     early = run(0, protocol="UDP") | {"end": {"sum": {"bits_per_second": 10e6, "lost_percent": 25}}}
     assert links(converted(early).data)["a", "b"] == 7.5
+
+
+@pytest.mark.parametrize(
+    ("settings", "is_assumed"),
+    [
+        ({"fqrate": 50e6}, True),
+        ({"fqrate": 25e6, "num_streams": 2}, True),
+        ({"fqrate": 50e6, "target_bitrate": 900e6}, True),
+        ({"fqrate": 500e6}, False),
+        ({"fqrate": 0}, False),
+    ],
+)
+def test_a_run_that_reached_its_fq_rate_is_assumed(settings, is_assumed):
+    result = converted(run(48, **settings), run(20, reverse=1), slots=2)
+    assert result.assumed == ["links[0].bandwidth"] * is_assumed

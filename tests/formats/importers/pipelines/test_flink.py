@@ -110,3 +110,31 @@ def test_blanked_ids_are_read_only_where_the_job_is_a_chain():
 )  # fmt: skip
 def test_refusals(text, message):
     assert message in refusal(text)
+
+
+def test_a_chained_sinks_bytes_are_not_taken_for_the_tasks_output():
+    saved = job(
+        read=(1, {}, 0, 1000, 0),
+        tee=(1, {"read": "HASH"}, 1000, 1877, 0),
+        write=(1, {"tee": "HASH"}, 1000, 0, 0),
+    )
+    saved["vertices"][1]["metrics"]["write-records"] = 20
+    saved["vertices"][2]["metrics"]["read-records"] = 10
+    result = converted(saved)
+    assert (stated(result, "selectivity"), result.assumed) == ({"tee": 1}, [])
+    assert stated(result, "record_size") == {"tee": "100 B"}
+
+
+def test_senders_that_count_more_than_their_one_reader_got_are_assumed():
+    result = converted(
+        job(
+            left=(1, {}, 0, 3000, 0),
+            right=(1, {}, 0, 1000, 0),
+            join=(1, {"left": "HASH", "right": "HASH"}, 2000, 0, 0),
+        )
+    )
+    assert result.assumed == ["operators.left.share", "operators.right.share"]
+
+
+def test_slot_sharing_is_explained():
+    assert warned(converted(job(**CHAIN)), "slot sharing", "in 4 slots", "needs 6", "3 slots for")

@@ -109,3 +109,9 @@ def test_a_bolt_that_only_hears_ticks_gets_no_input():
 )  # fmt: skip
 def test_refusals(text, message):
     assert message in refusal(text)
+
+
+@pytest.mark.parametrize("value", ["[${x}]", "[a, ${x.y[0]}/b, ${ENV-Z}]", "[{k: ${x}}]", "${x}"])
+def test_a_placeholder_that_the_graph_does_not_need_may_stay_open(value):
+    text = FLUX.replace("parallelism: 3", f"parallelism: 3, constructorArgs: {value}")
+    assert converted(text).data == converted(FLUX).data

@@ -18,9 +18,9 @@ from anabranch.formats.importers.request import InputFile, Request
 from anabranch.formats.parsing.fields import Field, clean_name
 
 _UDP = "UDP gives no capacity, only what arrived of the rate that was asked for; measure with TCP"
-_PACED = "the run was held to a --bitrate, so the link may carry more"
+_PACED = "the run was held to a --bitrate or --fq-rate, so the link may carry more"
 _SENT = "a server that sends knows only the rate sent; the client's file has the rate received"
-# A run that gets less than this share of its --bitrate was limited by the link.
+# A run that gets less than this share of the rate it was held to was limited by the link.
 _REACHED_TARGET = 0.9
 
 
@@ -82,6 +82,10 @@ def _direction(run: Field, suffix: str, ends: Pair, place: str, server_sends: bo
     def setting(key: str) -> float:
         return measured(run, "start", "test_start", key) or 0
 
+    # Both limits apply to each stream, and versions differ in where they write them.
+    limits = [setting("target_bitrate"), setting("fqrate")]
+    limits += [measured(run, "start", key) or 0 for key in ("target_bitrate", "fq_rate")]
+    held_to = min(filter(None, limits), default=0) * (setting("num_streams") or 1)
     bps, caveat = rate("sum_received"), ""
     if server_sends and not bps:
         bps, caveat = rate("sum_sent"), _SENT
@@ -91,7 +95,7 @@ def _direction(run: Field, suffix: str, ends: Pair, place: str, server_sends: bo
             bps = sent * max(
                 0, 1 - (measured(run, "end", "sum" + suffix, "lost_percent") or 0) / 100
             )
-    elif bps and bps >= _REACHED_TARGET * setting("target_bitrate") * setting("num_streams") > 0:
+    elif bps and bps >= _REACHED_TARGET * held_to > 0:
         caveat = _PACED
     if not bps:
         failure = "the run did not finish" if bps is None else "the rate received is zero"

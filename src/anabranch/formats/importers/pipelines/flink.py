@@ -17,7 +17,7 @@ from anabranch.formats.importers.pipelines.flink_counters import apply_counters
 from anabranch.formats.importers.pipelines.graph import Edge, PipelineGraph, Vertex
 from anabranch.formats.importers.request import InputFile, Request
 from anabranch.formats.parsing.fields import Field
-from anabranch.model.errors import InputError
+from anabranch.model.errors import InputError, counted
 from anabranch.model.pipeline import MAX_REPLICAS, Grouping
 
 _GROUPINGS: dict[str, Grouping] = {
@@ -47,6 +47,11 @@ class _Task:
 def read_flink(source: InputFile, request: Request) -> PipelineGraph:
     job = _find_job(source)
     plan = member(job, "plan") or job
+    if member(plan, "edges") or member(plan, "links"):
+        raise source.error(
+            "this is a node-link graph or Flink's COMPILE PLAN, which list their edges apart from "
+            "their nodes. Save a network as GraphML, or use EXPLAIN JSON_EXECUTION_PLAN."
+        )
     vertices = items_of(job, "vertices")
     tasks = [_task(node, vertices) for node in items_of(plan, "nodes")]
     if not tasks:
@@ -77,7 +82,17 @@ def read_flink(source: InputFile, request: Request) -> PipelineGraph:
             graph.edges.append(edge)
     if vertices:
         apply_counters(graph, {names[task.id]: task.metrics for task in tasks}, request)
+    _explain_slot_sharing([task.parallelism or 1 for task in tasks], graph, request)
     return graph
+
+
+def _explain_slot_sharing(sizes: list[int], graph: PipelineGraph, request: Request) -> None:
+    if len(sizes) > 1:
+        request.warn(
+            f"with slot sharing, Flink runs {graph.name} in {counted(max(sizes), 'slot')}. A slot "
+            f"here holds one subtask, so a plan needs {sum(sizes):,}. In the network file, give "
+            f"each node {len(sizes)} slots for each of its Flink slots."
+        )
 
 
 def _find_job(source: InputFile) -> Field:

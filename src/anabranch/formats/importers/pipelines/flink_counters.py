@@ -2,8 +2,13 @@
 
 Flink counts only the bytes between its own tasks, so a source reads none and a sink writes none.
 A task's counters sum over its subtasks and its streams, and count every copy of a broadcast.
+A sink that is chained to a task may add what it writes to the task's output counters
+(FLINK-33681), so the readers' counters are trusted first.
 """
 
+import math
+import re
+from collections import Counter
 from collections.abc import Mapping
 
 from anabranch.formats.importers.draft import Assumed, rate_text, significant
@@ -16,6 +21,10 @@ from anabranch.model.errors import listing
 # Flink counts busy time in whole milliseconds, so less than this is mostly rounding.
 _MIN_BUSY_MS = 100
 _UNSPLIT = "the counters do not tell a task's streams apart"
+_UNCONFIRMED = "no reader's counter confirms the task's output, which may include a chained sink's"
+_SINK = re.compile(r"\b(Sink|Writer)\b")
+# The counters of a running job are read at slightly different moments.
+_COUNTER_TOLERANCE = 0.05
 
 Metrics = Mapping[str, Field | None]
 
@@ -32,23 +41,46 @@ def apply_counters(graph: PipelineGraph, metrics: Metrics, request: Request) -> 
             request.warn("the job is a single chain, and Flink counts no bytes inside a chain.")
         return
     carried, guessed = _bytes_on_edges(graph.edges, read, written)
-    records = _counter(metrics, "write-records")
+    guessed |= _fit_to_readers(carried, read)
+    guessed |= {
+        edge
+        for edge in graph.edges
+        if edge.reader not in read
+        and _SINK.search(f"{edge.sender} {graph.vertices[edge.sender].comment}")
+    }
+    records, records_read = _counter(metrics, "write-records"), _counter(metrics, "read-records")
+    inputs = Counter(edge.reader for edge in graph.edges)
+    unsure = {edge.sender for edge in guessed}
+
+    def figure(name: str, value: object) -> object:
+        return Assumed(value, name, _UNCONFIRMED) if name in unsure else value
+
     busy_ms = _counter(metrics, "accumulated-busy-time")
     sources = graph.vertices.keys() - {edge.reader for edge in graph.edges}
     outputs = {}
     for name, vertex in graph.vertices.items():
         leaving = [edge for edge in graph.edges if edge.sender == name]
-        if leaving and name in written:
+        if leaving and all(edge in carried for edge in leaving):
             copies = {edge: carried[edge] / _copies(edge, graph) for edge in leaving}
             outputs[name] = _split_output(copies, guessed)
         if name in outputs and name not in sources and read.get(name):
-            vertex.keys["selectivity"] = significant(outputs[name] / read[name])
-        if outputs.get(name) and records.get(name) and (len(leaving) == 1 or name in sources):
-            vertex.keys["record_size"] = f"{significant(outputs[name] / records[name])} B"
+            vertex.keys["selectivity"] = figure(name, significant(outputs[name] / read[name]))
+        sole = [e.reader for e in leaving if inputs[e.reader] == 1 and read.get(e.reader)]
+        if reader := max(filter(records_read.get, sole), key=read.__getitem__, default=None):
+            vertex.keys["record_size"] = f"{significant(read[reader] / records_read[reader])} B"
+        elif outputs.get(name) and records.get(name) and (len(leaving) == 1 or name in sources):
+            size = f"{significant(outputs[name] / records[name])} B"
+            is_whole = math.isclose(
+                sum(map(carried.__getitem__, leaving)),
+                written.get(name, 0),
+                rel_tol=_COUNTER_TOLERANCE,
+            )
+            if is_whole:  # Otherwise the count of records includes a sink's.
+                vertex.keys["record_size"] = figure(name, size)
     if len(sources) > 1 and sources <= outputs.keys():
         total = sum(outputs[name] for name in sources)
         for name in sources if total else ():
-            graph.vertices[name].keys["share"] = significant(outputs[name] / total)
+            graph.vertices[name].keys["share"] = figure(name, significant(outputs[name] / total))
     untimed = []
     for name, vertex in graph.vertices.items():
         handled = outputs.get(name) if name in sources else read.get(name)
@@ -83,8 +115,21 @@ def _split_output(copies: Mapping[Edge, float], guessed: set[Edge]) -> float:
     whole = max(copies.values())
     for edge, size in copies.items():
         fraction = significant(size / whole, 3) if whole else 1
-        edge.fraction = Assumed(fraction, str(edge), _UNSPLIT) if edge in guessed else fraction
+        is_guess = edge in guessed and len(copies) > 1
+        edge.fraction = Assumed(fraction, str(edge), _UNSPLIT) if is_guess else fraction
     return whole
+
+
+def _fit_to_readers(carried: dict[Edge, float], read: Mapping[str, float]) -> set[Edge]:
+    """Scale the edges into each reader that got less than its senders count, and return them."""
+    scaled: set[Edge] = set()
+    for reader, total in read.items():
+        entering = [edge for edge in carried if edge.reader == reader]
+        sent = sum(carried[edge] for edge in entering)
+        if total < sent * (1 - _COUNTER_TOLERANCE):
+            carried |= {edge: carried[edge] * total / sent for edge in entering}
+            scaled.update(entering)
+    return scaled
 
 
 def _bytes_on_edges(
@@ -95,8 +140,9 @@ def _bytes_on_edges(
     If every counter has several unknown edges, one is split evenly. Those edges, and all that
     are derived from them, are returned as guessed.
     """
-    counters = [(total, [e for e in edges if e.sender == n]) for n, total in written.items()]
-    counters += [(total, [e for e in edges if e.reader == n]) for n, total in read.items()]
+    # Of equally good counters the first is used, so the readers' come first.
+    counters = [(total, [e for e in edges if e.reader == n]) for n, total in read.items()]
+    counters += [(total, [e for e in edges if e.sender == n]) for n, total in written.items()]
     carried: dict[Edge, float] = {}
     guessed: set[Edge] = set()
     while True:

@@ -2,8 +2,9 @@
 
 import os
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import javaproperties
 
@@ -16,6 +17,8 @@ from anabranch.model.errors import InputError, listing
 Keys = dict[str, Field]
 
 _PLACEHOLDER = re.compile(r"\$\{([^{}\n]+)\}")
+# Private-use characters, which are plain text anywhere in YAML.
+_MASKED = re.compile("\ue000([0-9a-f]+)\ue001")
 _LIST_ITEM = re.compile(r"(.+)\[(\d{1,9})\]")
 _TOP_KEYS = (
     *("name", "config", "includes", "components", "workerHooks"),
@@ -89,13 +92,33 @@ def settings(keys: Keys) -> Keys:
 
 def _open(source: InputFile, properties: dict[str, str], request: Request) -> Keys:
     text = _PLACEHOLDER.sub(lambda found: _value(found, properties, request.env), source.text)
+    # The braces of a placeholder that stays open are not valid YAML inside `[...]` or `{...}`.
+    masked = _PLACEHOLDER.sub(lambda found: f"\ue000{found[0].encode().hex()}\ue001", text)
     try:
-        document = parse_document(text, source.name, on_repeat=request.warn)
+        document = parse_document(masked, source.name, on_repeat=request.warn)
+    except InputError:
+        document = _parse_unmasked(text, source, request)
+    return stated_keys(replace(document, value=_unmasked(document.value)), _TOP_KEYS, request)
+
+
+def _unmasked(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {_unmasked(key): _unmasked(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_unmasked(item) for item in value]
+    if isinstance(value, str):
+        return _MASKED.sub(lambda found: bytes.fromhex(found[1]).decode(), value)
+    return value
+
+
+def _parse_unmasked(text: str, source: InputFile, request: Request) -> Field:
+    """Parse the text as it was written, so that an error quotes the user's own line."""
+    try:
+        return parse_document(text, source.name, on_repeat=request.warn)
     except InputError as error:
         if names := _PLACEHOLDER.findall(re.sub(r"(?m)^[ \t]*#.*", "", text)):
             raise InputError(f"{error} It may only lack values: {_how_to_fill(names)}") from None
         raise
-    return stated_keys(document, _TOP_KEYS, request)
 
 
 def _value(placeholder: re.Match[str], properties: dict[str, str], env: bool) -> str:
