@@ -61,6 +61,38 @@ def test_a_log_that_looks_like_rates_can_be_declared():
     assert totals("0,500\n1,500\n1,500\n4,500\n", ONE, events=True) == {"in": 4}
 
 
+@pytest.mark.parametrize("heading", ["count", "Requests", "n_events", "events per month"])
+def test_counts_for_each_row_get_a_warning_and_an_option(heading):
+    text = f"time,{heading}\n0,600\n60,1200\n120,60\n"
+    with pytest.warns(UserWarning, match="60 s apart.*--counts"):
+        totals(text, ONE)
+    assert totals(text, ONE, counts=True) == {"in": 1860}
+    assert load_trace("t.csv", counts=True).rates[:3] == (10, 20, 1)
+
+
+def test_counts_a_second_apart_or_for_a_named_time_are_rates():
+    assert totals("time,count\n0,5\n1,7\n2,0\n", ONE) == {"in": 12}
+    assert totals("time,events/day\n0,86400\n60,0\n", ONE) == {"in": 60}
+
+
+@pytest.mark.parametrize("seconds", [2, 3, 7, 13, 20, 30])
+def test_the_busiest_second_offers_the_peak_whatever_the_duration(seconds):
+    pairs = [(time, 1000 if time == 7 else 100) for time in range(21)]
+    traces = load_traces(pairs, TWO, peak=10_000, seconds=seconds).values()
+    offered = [sum(trace.mean(now, now + 1) for trace in traces) for now in range(seconds)]
+    assert max(offered) == pytest.approx(10_000)
+    assert sum(trace.peak for trace in traces) == pytest.approx(10_000)
+
+
+@pytest.mark.parametrize("events", [False, True])
+@pytest.mark.parametrize(
+    "text", ['{"time": 1, "v": 2}\n{"time": 2, "v": 2}\n', "[[0, 5], [9, 0]]", "[0, 5]\n[9, 0]\n"]
+)
+def test_json_is_refused_by_name(text, events):
+    with pytest.raises(InputError, match="this is JSON or JSON Lines"):
+        totals(text, ONE, events=events)
+
+
 def test_a_compressed_log_keeps_its_rates():
     Path("t.csv").write_text("".join(f"{tenth / 10}\n" for tenth in range(1001)))
     [trace] = load_traces("t.csv", ONE, events=True, seconds=5).values()

@@ -54,3 +54,8 @@ def test_refusals_name_the_value_and_the_cause(text, cause):
 )
 def test_rates_print_in_a_fitting_unit(bps, text):
     assert units.format_rate(bps) == text
+
+
+@pytest.mark.parametrize(("text", "hours"), [("1 day", 24), ("7d", 168), ("2 Weeks", 336)])
+def test_days_and_weeks(text, hours):
+    assert units.parse_duration(text) == 3600 * hours

@@ -109,3 +109,11 @@ def test_another_solver_leaves_ctrl_c_to_python(strategy):
     plan(CHAIN, NETWORK, strategy=strategy)
     with pytest.raises(KeyboardInterrupt):
         signal.raise_signal(signal.SIGINT)
+
+
+@pytest.mark.parametrize("strategy", BASELINES)
+def test_a_baseline_is_not_held_to_the_bottom_of_a_range(strategy):
+    work = {"inputs": ["a"], "replicas": [1, 8], "capacity": "1 Mbit/s"}
+    pipeline = load_pipeline({"operators": {"a": {}, "work": work}})
+    assert compare(pipeline, NETWORK, strategies=[strategy])[strategy].mst_bps == pytest.approx(8e6)
+    assert plan(pipeline, NETWORK, strategy=strategy).mst_bps == pytest.approx(8e6)

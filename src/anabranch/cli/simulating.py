@@ -21,6 +21,9 @@ def simulate(
     peak: Annotated[float | None, option("RATE", "Scale the trace to this many records/s.")] = None,
     duration: Annotated[str | None, option("TIME", "Compress the trace to last this long.")] = None,
     events: Annotated[bool, typer.Option("--events", help="Each row is one record.")] = False,
+    counts: Annotated[
+        bool, typer.Option("--counts", help="Each row has a number of records, not a rate.")
+    ] = False,
     plan: Annotated[Path | None, option("FILE", "Start from this placement.")] = None,
     slots: options.Slots = None,
     policy: Annotated[
@@ -54,6 +57,7 @@ def simulate(
             peak=peak,
             duration=None if duration is None else quantity("--duration", duration, parse_duration),
             events=events,
+            counts=counts,
             plan=plan,
             slots=slots,
             policy=policy,

@@ -21,14 +21,26 @@ class Paced(Source):
     The trace is a file of `time,rate` rows or a list of such pairs, in seconds and records per
     second. Each rate holds until the next row. The stream ends when the source does, or once the
     records due by the last row have been read. A flow that falls behind builds up a backlog here
-    and gets every record later. Replicas of the source share the rate.
+    and gets every record later. Replicas of the source share the rate. With `counts`, a row's
+    value is its number of records, which are spread over the time until the next row.
     """
 
-    def __init__(self, source: Source, trace: PathLike | Iterable[tuple[float, float]]) -> None:
+    def __init__(
+        self,
+        source: Source,
+        trace: PathLike | Iterable[tuple[float, float]],
+        *,
+        counts: bool = False,
+    ) -> None:
         if not isinstance(source, Source):
             raise InputError(f"Paced: {source!r} is not a source. Use one such as Lines(path).")
         self._source = source
-        self._trace = load_trace(trace)
+        self._trace = load_trace(trace, counts)
+
+    @property
+    def records_per_second(self) -> float:
+        """The trace's mean rate. `profile` needs it, since it reads its sample unpaced."""
+        return self._trace.mean(0, self._trace.seconds)
 
     @property
     def can_replay(self) -> bool:

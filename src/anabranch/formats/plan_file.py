@@ -91,6 +91,7 @@ def explanation_data(explanation: Explanation) -> dict[str, Any]:
             for loss in explanation.node_losses
         ],
         "untried": explanation.untried,
+        "explained": {"mst_bps": finite(explanation.mst_bps), "optimal": explanation.optimal},
     }
 
 

@@ -2,10 +2,12 @@
 
 import math
 import os
+import re
 import warnings
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from itertools import pairwise
+from statistics import median
 
 from anabranch.formats.parsing.text import PathLike
 from anabranch.formats.trace_rows import TraceRows, rows_of_file, rows_of_pairs
@@ -17,11 +19,12 @@ TraceSource = PathLike | Pairs | Mapping[str, Pairs]
 
 _MIN_EVENTS = 20
 _MAX_BINS = 10_000_000
+_RATE_HEADING = re.compile(r"rate|throughput|load|value|hz|(?<![a-z])[a-z]ps(?![a-z])", re.I)
 
 
-def load_trace(source: PathLike | Pairs) -> Trace:
+def load_trace(source: PathLike | Pairs, counts: bool = False) -> Trace:
     """Read one rate from a table, or from `(seconds, records per second)` pairs."""
-    return load_traces(source, {"rate": 1.0})["rate"]
+    return load_traces(source, {"rate": 1.0}, counts=counts)["rate"]
 
 
 def load_traces(
@@ -29,39 +32,52 @@ def load_traces(
     shares: Mapping[str, float],
     *,
     events: bool = False,
+    counts: bool = False,
     peak: float | None = None,
     seconds: float | None = None,
 ) -> dict[str, Trace]:
     """A trace for each source in `shares`. A single column of rates is split by those shares.
 
-    All are scaled alike, so that their total reaches `peak` and they last `seconds`.
+    All are scaled alike, so that their total reaches `peak` and they last `seconds`. With
+    `counts`, a value is the number of records from its row's time until the next row's.
     """
+    if events and counts:
+        raise InputError("a row is either one event or a count. Give only one of the two options.")
     if seconds is not None and not 0 < seconds < math.inf:
         raise InputError(f"the duration is {seconds:g} s. Give a time above 0.")
     if isinstance(source, Mapping):
         _check_sources("trace", list(source), shares)
         traces = {
-            name: _rates(rows_of_pairs(source[name], f"trace[{name!r}]"), 0, 1) for name in shares
+            name: _rates(rows_of_pairs(source[name], f"trace[{name!r}]"), 0, 1, counts)
+            for name in shares
         }
     else:
         is_file = isinstance(source, str | os.PathLike)
         rows = rows_of_file(source) if is_file else rows_of_pairs(source, "trace")  # type: ignore[arg-type]
-        traces = _by_source(rows, shares, events, seconds)
-    highest = _peak_of_total(list(traces.values()))
-    if peak and not highest:
-        raise InputError("the trace is zero throughout, so it cannot be scaled to a peak.")
+        traces = _by_source(rows, shares, events, counts, seconds)
     stretch = seconds / max(trace.seconds for trace in traces.values()) if seconds else 1
-    return {
-        name: one.scaled(peak / highest if peak else 1, stretch) for name, one in traces.items()
-    }
+    traces = {name: trace.scaled(1, stretch) for name, trace in traces.items()}
+    return _scaled_to_peak(traces, peak) if peak else traces
+
+
+def _scaled_to_peak(traces: dict[str, Trace], peak: float) -> dict[str, Trace]:
+    """The peak is that of the busiest whole second. A shorter spike would never offer as much."""
+    by_second = {name: trace.by_second() for name, trace in traces.items()}
+    highest = _peak_of_total(list(by_second.values()))
+    if not highest:
+        raise InputError("the trace is zero throughout, so it cannot be scaled to a peak.")
+    if math.isclose(highest, exact := _peak_of_total(list(traces.values()))):
+        return {name: trace.scaled(peak / exact) for name, trace in traces.items()}
+    return {name: trace.scaled(peak / highest) for name, trace in by_second.items()}
 
 
 def _by_source(
-    rows: TraceRows, shares: Mapping[str, float], events: bool, seconds: float | None
+    rows: TraceRows, shares: Mapping[str, float], events: bool, counts: bool, seconds: float | None
 ) -> dict[str, Trace]:
     by_lower_case = {name.lower(): name for name in shares}
     columns = [c if c in shares else by_lower_case.get(c.lower(), c) for c in rows.columns]
     width = max(len(columns), len(rows.rows[0].values) if rows.rows else 1)
+    headings = ("count" if counts else "rate", "value")
     if events:
         total = _counted_events(rows, seconds)
     elif shares.keys() & columns:
@@ -69,24 +85,39 @@ def _by_source(
         _check_sources(
             rows.name, [name for name in columns if name in shares or not has_all], shares
         )
-        return {name: _rates(rows, columns.index(name), width) for name in shares}
-    elif named := [i for i, column in enumerate(columns) if column.lower() in ("rate", "value")]:
-        total = _rates(rows, named[0], width)
-    elif width != 1 and _looks_like_events(rows):
+        return {name: _rates(rows, columns.index(name), width, counts) for name in shares}
+    elif named := [i for i, column in enumerate(columns) if column.lower() in headings]:
+        total = _rates(rows, named[0], width, counts)
+    elif width != 1 and not counts and _looks_like_events(rows):
         warnings.warn(f"{rows.name} is read as a log, with one record for each row.", stacklevel=4)
         total = _counted_events(rows, seconds)
     elif len(columns) > 1:
         raise InputError(
             f"{rows.name}: none of the columns {listing(columns)} is called "
-            f"{' or '.join(map(repr, dict.fromkeys(['rate', *shares])))}. Rename the one that "
+            f"{' or '.join(map(repr, dict.fromkeys([headings[0], *shares])))}. Rename the one that "
             "holds the load; or, if each row is one record, simulate with --events."
         )
     else:
-        if columns and _looks_like_events(rows):
+        total = _rates(rows, 0, 1, counts)
+        if columns and not counts and _looks_like_events(rows):
             hint = "If each row is one record, simulate with --events."
             warnings.warn(f"{rows.name}: {columns[0]!r} is read as a rate. {hint}", stacklevel=4)
-        total = _rates(rows, 0, 1)
+        elif columns and not counts:
+            _warn_of_counts(rows)
     return {name: total.scaled(share) for name, share in shares.items()}
+
+
+def _warn_of_counts(rows: TraceRows) -> None:
+    """A count for each row is a rate only if the rows are a second apart."""
+    heading = rows.columns[0]
+    gap = median(later.time - row.time for row, later in pairwise(rows.rows))
+    if not (rows.period_seconds(0) or _RATE_HEADING.search(heading) or abs(gap - 1) < 0.01):
+        warnings.warn(
+            f"{rows.name}: {heading!r} is read as records per second, though the rows are "
+            f"{gap:,g} s apart. If it counts each row's records, add --counts (counts=True in "
+            "Python). If it is a rate, call it 'rate'.",
+            stacklevel=5,
+        )
 
 
 def _check_sources(place: str, names: list[str], sources: Mapping[str, float]) -> None:
@@ -101,14 +132,14 @@ def _check_sources(place: str, names: list[str], sources: Mapping[str, float]) -
         )
 
 
-def _rates(rows: TraceRows, column: int, width: int) -> Trace:
+def _rates(rows: TraceRows, column: int, width: int, counts: bool) -> Trace:
     for row in rows.rows:
         if len(row.values) != width:
             wanted = "two: time,rate" if width == 1 else f"{width + 1}, as in the header"
             raise InputError(
                 f"{row.place}: the row has {counted(len(row.values) + 1, 'value')}. Write {wanted}."
             )
-    period_seconds = rows.period_seconds(column)
+    period_seconds = 1 if counts else rows.period_seconds(column) or 1
     rates = tuple(rows.rate(row, column) / period_seconds for row in rows.rows)
     for earlier, row in pairwise(rows.rows):
         if row.time <= earlier.time:
@@ -121,7 +152,12 @@ def _rates(rows: TraceRows, column: int, width: int) -> Trace:
             f"{rows.name}: a trace needs at least two 'time,rate' rows, since the last one ends "
             f"it; this has {len(rates)}."
         )
-    return Trace(tuple(row.time - rows.rows[0].time for row in rows.rows), rates)
+    times = tuple(row.time - rows.rows[0].time for row in rows.rows)
+    if counts:  # The last row's records count too, so it lasts as long as the row before.
+        times = (*times, 2 * times[-1] - times[-2])
+        spans = zip(rates, pairwise(times), strict=True)
+        rates = (*(count / (end - start) for count, (start, end) in spans), 0.0)
+    return Trace(times, rates)
 
 
 def _looks_like_events(rows: TraceRows) -> bool:

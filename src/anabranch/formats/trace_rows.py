@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from anabranch.formats.parsing import dates
 from anabranch.formats.parsing.table import Table
-from anabranch.formats.parsing.text import PathLike
+from anabranch.formats.parsing.text import PathLike, read_text
 from anabranch.model import units
 from anabranch.model.errors import InputError
 
@@ -18,6 +18,10 @@ _RATE_PERIOD = re.compile(r"(?:/ ?|(?<![a-z])per[ _])([^\W_]+)[)\]]?$", re.IGNOR
 _OTHER_TIME = re.compile(r"\d+[/:]|\d\d?-|\d\d?\.\d\d?\.\d|\d\d? \w+ \d")
 # Days since 1900, as a spreadsheet saves the dates from 1982 to 2064.
 _SPREADSHEET_DATE = re.compile(r"[345]\d{4}([.,]\d+)?")
+_NOT_TABLES = {
+    "JSON or JSON Lines": re.compile(r'(?m)^\s*(\{\s*("|$)|\[\s*([\[{"]|$|[\d.]+\s*,.*\],?$))'),
+    "XML or HTML": re.compile(r"\A\s*<[?!\w]"),
+}
 # Seconds since 1970 will have ten digits for centuries, so more digits mean a finer unit.
 _EPOCH_UNITS = ((1e17, 1e9), (1e14, 1e6), (1e11, 1e3))
 
@@ -54,9 +58,9 @@ class TraceRows:
         except ValueError as error:
             raise InputError(f"{row.place}: {error}") from None
 
-    def period_seconds(self, column: int) -> float:
-        """The time that a column's counts are for: a second, unless its heading says otherwise."""
-        return (_seconds_in(_RATE_PERIOD, self.columns[column]) if self.columns else None) or 1
+    def period_seconds(self, column: int) -> float | None:
+        """The time that a column's counts are for, if its heading names one."""
+        return _seconds_in(_RATE_PERIOD, self.columns[column]) if self.columns else None
 
     def _plain(self, number: str) -> str:
         return self.table.plain_number(number) if self.table else number
@@ -89,7 +93,14 @@ def rows_of_pairs(pairs: Iterable[tuple[float, float]], name: str) -> TraceRows:
 
 
 def rows_of_file(path: PathLike) -> TraceRows:
-    table = Table(path)
+    text = read_text(path)
+    for kind, pattern in _NOT_TABLES.items():
+        if pattern.search(text[:2_000]):
+            raise InputError(
+                f"{path}: this is {kind}, and a load trace is a table such as CSV. Write rows of "
+                "time,rate; or, for a log, each event's time on a line, and simulate with --events."
+            )
+    table = Table(path, text)
     found = TraceRows(str(path), table)
     time_column, time_cells, has_index, heading = 0, 1, False, ""
     timed: list[tuple[int, str, list[str]]] = []

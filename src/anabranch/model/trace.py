@@ -48,6 +48,15 @@ class Trace:
         times = tuple(time * time_factor for time in self.times)
         return Trace(times, tuple(rate * rate_factor for rate in self.rates))
 
+    def by_second(self) -> "Trace":
+        """The same records, at one rate within each whole second."""
+        edges = {edge for time in self.times for edge in (math.floor(time), math.ceil(time))}
+        times = (
+            *(float(edge) for edge in sorted(edges) if edge < self.seconds * (1 - 1e-9)),
+            self.seconds,
+        )
+        return Trace(times, (*(self.mean(*span) for span in pairwise(times)), 0.0))
+
     @cached_property
     def _totals(self) -> list[float]:
         spans = zip(self.rates, pairwise(self.times), strict=False)

@@ -16,10 +16,12 @@ _SIZE_UNIT = re.compile(r"(|[kmgt]i?|kilo|mega|giga|tera)(b|bits?|bytes?)", re.I
 _RECORD_WORDS = {"record", "records", "rec", "event", "events", "msg", "msgs", "messages"}
 _SECONDS = {
     **dict.fromkeys(["us", "µs", "μs", "microsecond", "microseconds"], 1e-6),
-    **dict.fromkeys(["ms", "msec", "millisecond", "milliseconds"], 1e-3),
+    **dict.fromkeys(["ms", "msec", "msecs", "millisecond", "milliseconds"], 1e-3),
     **dict.fromkeys(["s", "sec", "secs", "second", "seconds"], 1.0),
     **dict.fromkeys(["m", "min", "mins", "minute", "minutes"], 60.0),
-    **dict.fromkeys(["h", "hr", "hour", "hours"], 3600.0),
+    **dict.fromkeys(["h", "hr", "hrs", "hour", "hours"], 3600.0),
+    **dict.fromkeys(["d", "day", "days"], 86_400.0),
+    **dict.fromkeys(["w", "week", "weeks"], 604_800.0),
 }
 
 # Products of a few such numbers stay far inside what a float can hold.
@@ -118,7 +120,7 @@ def parse_duration(text: str) -> float:
     """Seconds."""
     number, unit = _with_unit(text, "s")
     if unit.lower() not in _SECONDS:
-        raise ValueError(f"{text!r} has no known time unit. Use ms, s, min or h.")
+        raise ValueError(f"{text!r} has no known time unit. Use ms, s, min, h, days or weeks.")
     return number * _SECONDS[unit.lower()]
 
 

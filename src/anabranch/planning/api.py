@@ -16,7 +16,7 @@ from anabranch.model.errors import AnabranchError, InputError, NoPlacementError,
 from anabranch.model.network import Network
 from anabranch.model.pipeline import MAX_REPLICAS, Pipeline
 from anabranch.model.placement.explanation import Explanation
-from anabranch.model.placement.loads import Placement, evaluate
+from anabranch.model.placement.loads import Placement, evaluate, replica_counts
 from anabranch.model.placement.measures import moves_between
 from anabranch.model.placement.plan import Comparison, Plan
 from anabranch.model.placement.rules import allowances, broken_rule
@@ -88,9 +88,8 @@ def plan(
         )
     result = _by_other_strategy(pipeline, network, strategy, seconds)
     if strategy != "cp":
-        result = _with_bound(
-            result, _plan_for_bound(pipeline, network, min(seconds, _BOUND_SECONDS))
-        )
+        best = _plan_for_bound(pipeline, network, min(seconds, _BOUND_SECONDS))
+        result = _with_bound(_resized(result, best, seconds), best)
     return with_rate_and_moves(result)
 
 
@@ -116,7 +115,7 @@ def compare(
             continue
         try:
             result = _by_other_strategy(pipeline, network, strategy, seconds)
-            plans[strategy] = _with_bound(result, best)
+            plans[strategy] = _with_bound(_resized(result, best, seconds), best)
         except AnabranchError as error:
             warnings.warn(f"{strategy} is left out: {error}", stacklevel=2)
     return plans
@@ -165,7 +164,8 @@ def explain(
     _expect_model(pipeline, network)
     seconds = seconds_of("time_limit", time_limit)
     limits = _latency_limit(max_latency)
-    base = OptimalPlanner(pipeline, network, limits, seconds / 2).plan(with_ties_broken=False)
+    # Ties are broken as in `plan`, so that the nodes in use are those that the user was shown.
+    base = OptimalPlanner(pipeline, network, limits, seconds / 2).plan()
     return whatif.explain(base, limits, seconds - base.solve_seconds)
 
 
@@ -189,6 +189,27 @@ def _by_other_strategy(pipeline: Pipeline, network: Network, strategy: str, seco
     )
     result = _scored(pipeline, network, placement, strategy, began)
     return replace(result, upper_bound_bps=upper, optimal=is_proved)
+
+
+def _resized(fewest: Plan, best: Plan | None, seconds: float) -> Plan:
+    """A heuristic chooses no sizes. It also gets those of `best`, and its better plan counts."""
+    if best is None or fewest.strategy == "cp":
+        return fewest
+    pipeline, sizes = fewest.pipeline, replica_counts(best.placement)
+    if sizes == replica_counts(fewest.placement):
+        return fewest
+    operators = {
+        name: replace(op, replicas=(sizes[name], sizes[name])) if op.replicas else op
+        for name, op in pipeline.operators.items()
+    }
+    try:
+        sized = _by_other_strategy(
+            replace(pipeline, operators=operators), fewest.network, fewest.strategy, seconds
+        )
+    except AnabranchError as error:
+        warnings.warn(f"{fewest.strategy} has only the fewest replicas: {error}", stacklevel=3)
+        return fewest
+    return replace(sized, pipeline=pipeline) if sized.mst_bps > fewest.mst_bps else fewest
 
 
 def _scored(

@@ -42,6 +42,7 @@ def explain(base: Plan, limits: PlacementLimits, time_limit: float) -> Explanati
         tuple(sorted(upgrades, key=lambda upgrade: -upgrade.mst_bps)[:_UPGRADES_SHOWN]),
         tuple(sorted(losses, key=lambda loss: loss.mst_bps)),
         untried + len(base.network.nodes) - len(losses),
+        base.optimal,
     )
 
 
@@ -55,28 +56,56 @@ def _losses(base: Plan, limits: PlacementLimits, deadline: float) -> list[NodeLo
     network = base.network
     used = {node for nodes in base.placement.values() for node in nodes}
     size = len(network.nodes)
-    # Where no traffic passes through a third node, losing an unused one changes nothing.
     is_direct = network.bandwidths.count(0) in (size, size * size)
-    labels = {operator.on_each for operator in base.pipeline.operators.values()}
-    losses = [
-        NodeLoss(node.name, base.mst_bps, base.optimal)
+    needed = used if is_direct else used | _nodes_on_routes(base)
+    # The base plan survives the loss of a node that it does not need. Only if other routes pass
+    # through that node can its loss, by changing them, allow a better plan.
+    losses = {
+        node.name: NodeLoss(
+            node.name, base.mst_bps, base.optimal and (is_direct or _is_dead_end(network, node))
+        )
         for node in network.nodes
-        if is_direct and node.name not in used and not node.labels & labels
-    ]
-    settled = {loss.node for loss in losses}
+        if node.name not in needed
+    }
     pending = sorted(
-        (n.name for n in network.nodes if n.name not in settled), key=lambda n: n not in used
+        (
+            node.name
+            for node in network.nodes
+            if node.name in needed or not (is_direct or _is_dead_end(network, node))
+        ),
+        key=lambda name: (name not in used, name not in needed),
     )
+    # With no limit on moves, a running placement only tells the search where to look first.
+    near_base = replace(limits, current=base.placement)
     for index, node in enumerate(pending):
         if (seconds := _time_for_one(deadline, len(pending) - index, base)) <= 0:
             break
         try:
-            search = OptimalPlanner(base.pipeline, _without(base, node), limits, seconds)
+            search = OptimalPlanner(base.pipeline, _without(base, node), near_base, seconds)
             plan = search.plan(with_ties_broken=False)
-            losses.append(NodeLoss(node, plan.mst_bps, plan.optimal))
+            loss = NodeLoss(node, plan.mst_bps, plan.optimal)
         except NoPlacementError as error:
-            losses.append(NodeLoss(node, 0.0, not isinstance(error, NotInTimeError), str(error)))
-    return losses
+            loss = NodeLoss(node, 0.0, not isinstance(error, NotInTimeError), str(error))
+        if node in needed or loss.optimal or loss.mst_bps > base.mst_bps:
+            losses[node] = loss
+    return list(losses.values())
+
+
+def _nodes_on_routes(base: Plan) -> set[str]:
+    network, visited = base.network, set[int]()
+    for name, operator in base.pipeline.operators.items():
+        senders = {node for one in operator.inputs for node in base.placement[one.sender]}
+        for receiver in base.placement[name]:
+            for sender in senders - {receiver}:
+                visited.update(network.route(network.index[sender], network.index[receiver]) or ())
+    return {network.nodes[node].name for node in visited}
+
+
+def _is_dead_end(network: Network, node: Node) -> bool:
+    """Whether no route between two other nodes can pass through it."""
+    own, size = network.index[node.name], len(network.nodes)
+    links = network.bandwidths[own * size : (own + 1) * size], network.bandwidths[own::size]
+    return not node.transit or sum(map(any, zip(*links, strict=True))) <= 1
 
 
 def _without(base: Plan, name: str) -> Network:
@@ -99,9 +128,10 @@ def _upgrades(base: Plan, limits: PlacementLimits, deadline: float) -> tuple[lis
         return [], 0
     total = _count_changes(base)
     upgrades: list[Upgrade] = []
+    unfinished = 0
     for index, change in enumerate(_changes(base)):
         if (seconds := _time_for_one(deadline, max(1, total - index), base)) <= 0:
-            return upgrades, max(1, total - index)
+            return upgrades, unfinished + max(1, total - index)
         with contextlib.suppress(NoPlacementError):
             encoder = build_encoder(*change.apply(), limits.max_latency is not None)
             # The search starts from the base plan, and reports only what beats its rate.
@@ -112,7 +142,9 @@ def _upgrades(base: Plan, limits: PlacementLimits, deadline: float) -> tuple[lis
             if search.found and search.found is not floor:
                 gained = (search.found.mst, search.is_proved)
                 upgrades.append(Upgrade(change.kind, change.names, change.description, *gained))
-    return upgrades, 0
+            elif not search.is_proved:
+                unfinished += 1
+    return upgrades, unfinished
 
 
 def _count_changes(base: Plan) -> int:

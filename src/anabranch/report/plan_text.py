@@ -7,10 +7,10 @@ from collections.abc import Mapping
 from rich.console import Console
 
 from anabranch.model.errors import counted, format_counts, listing
-from anabranch.model.placement.explanation import Explanation
+from anabranch.model.placement.explanation import Explanation, NodeLoss
 from anabranch.model.placement.loads import Load
 from anabranch.model.placement.measures import Move
-from anabranch.model.placement.plan import Plan
+from anabranch.model.placement.plan import STARTING, Plan
 from anabranch.model.units import format_duration, format_rate
 from anabranch.report.console import open_console, plain_table, say, show_table
 
@@ -46,6 +46,10 @@ def show_plan(console: Console, plan: Plan) -> None:
 
 def _proof(plan: Plan) -> str | None:
     seconds, bound = format_duration(plan.solve_seconds), format_rate(plan.upper_bound_bps)
+    if plan.strategy == STARTING:
+        return (
+            "This is the starting placement. With other numbers of replicas, more may be sustained."
+        )
     if plan.strategy not in ("optimal", "cp"):
         if plan.optimal:
             return "No placement sustains more."
@@ -161,31 +165,64 @@ def show_explanation(console: Console, explanation: Explanation) -> None:
         show_table(console, plain_table(UPGRADE_COLUMNS, upgrade_rows(explanation), numbers=(1, 2)))
         say(console)
     elif not math.isinf(base):
-        text = "No single upgrade was found that raises the rate: several limits bind at once.\n"
-        say(console, text)
-    harmless = [loss.node for loss in explanation.node_losses if loss.mst_bps >= base * (1 - 1e-6)]
-    harmful = [loss for loss in explanation.node_losses if loss.mst_bps < base * (1 - 1e-6)]
+        cause = "" if explanation.untried else ": several limits bind at once"
+        say(console, f"No single upgrade was found that raises the rate{cause}.\n")
+    harmless = [loss.node for loss in explanation.node_losses if _is_harmless(loss, base)]
+    harmful = [loss for loss in explanation.node_losses if not _is_harmless(loss, base)]
+    harmful.sort(key=lambda loss: not loss.optimal)
     if harmful:
-        rows = []
-        for loss in harmful[:_ROWS]:
-            cells = (
-                rate_cells(loss.mst_bps, loss.optimal, base) if loss.mst_bps else ("nothing", "")
-            )
-            rows.append((loss.node, *cells, (loss.reason or "").split(". ")[0]))
+        rows = [
+            (loss.node, *loss_cells(loss, explanation), (loss.reason or "").split(". ")[0])
+            for loss in harmful[:_ROWS]
+        ]
         show_table(console, plain_table(LOSS_COLUMNS, rows, numbers=(1, 2)))
     if len(harmful) > _ROWS:
-        say(console, f"{len(harmful) - _ROWS:,} more cost less; --json lists them all.")
+        say(console, f"--json lists {len(harmful) - _ROWS:,} more.")
     if harmless:
-        say(console, f"Losing any one of these costs nothing: {listing(harmless)}.")
+        say(console, f"Losing any one of these costs nothing: {listing(harmless, most=40)}.")
+    for line in explanation_caveats(explanation):
+        say(console, line)
+
+
+def explanation_caveats(explanation: Explanation) -> list[str]:
+    lines = []
+    if not explanation.optimal:
+        base = format_rate(explanation.mst_bps)
+        lines.append(f"These start from a placement of {base}, which is not proved best.")
+    is_cut = (
+        not loss.optimal and not _is_harmless(loss, explanation.mst_bps)
+        for loss in explanation.node_losses
+    )
+    if not explanation.optimal or any(is_cut):
+        lines.append("A change is unknown where a search did not finish. Raise the time limit.")
     if explanation.untried:
-        say(console, f"The time limit left {counted(explanation.untried, 'change')} untried.")
+        lines.append(f"The time limit left {counted(explanation.untried, 'change')} untried.")
+    return lines
 
 
 def upgrade_rows(explanation: Explanation) -> list[tuple[str, str, str]]:
-    base = explanation.mst_bps
-    return [(u.description, *rate_cells(u.mst_bps, u.optimal, base)) for u in explanation.upgrades]
+    rows = []
+    for upgrade in explanation.upgrades:
+        least = "" if upgrade.optimal else "at least "
+        change = _change(upgrade.mst_bps, explanation.mst_bps)
+        change = change and least + change if explanation.optimal else "unknown"
+        rows.append((upgrade.description, least + format_rate(upgrade.mst_bps), change))
+    return rows
 
 
-def rate_cells(mst_bps: float, is_proved: bool, base: float) -> tuple[str, str]:
-    rate = ("" if is_proved else "at least ") + format_rate(mst_bps)
-    return rate, "" if math.isinf(mst_bps) or math.isinf(base) else f"{mst_bps / base - 1:+.1%}"
+def loss_cells(loss: NodeLoss, explanation: Explanation) -> tuple[str, str]:
+    """What is sustained without the node, and the change."""
+    if not loss.mst_bps:
+        return ("nothing", "") if loss.optimal else ("unknown", "unknown")
+    rate = ("" if loss.optimal else "at least ") + format_rate(loss.mst_bps)
+    if loss.optimal and explanation.optimal:
+        return rate, _change(loss.mst_bps, explanation.mst_bps)
+    return rate, "no loss" if _is_harmless(loss, explanation.mst_bps) else "unknown"
+
+
+def _is_harmless(loss: NodeLoss, base: float) -> bool:
+    return loss.mst_bps >= base * (1 - 1e-6)
+
+
+def _change(mst_bps: float, base: float) -> str:
+    return "" if math.isinf(mst_bps) or math.isinf(base) else f"{mst_bps / base - 1:+.1%}"

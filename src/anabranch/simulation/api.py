@@ -14,7 +14,7 @@ from anabranch.model.errors import InputError, NoPlacementError, expect_loaded, 
 from anabranch.model.history import Moment
 from anabranch.model.network import Network
 from anabranch.model.pipeline import MAX_REPLICAS, Pipeline
-from anabranch.model.placement.plan import Plan
+from anabranch.model.placement.plan import Plan, as_starting
 from anabranch.model.placement.rates import source_shares
 from anabranch.model.trace import Trace
 from anabranch.protocol.autoscale.policy import POLICIES, Scaling
@@ -38,6 +38,7 @@ def simulate(
     peak: float | None = None,
     duration: float | str | None = None,
     events: bool = False,
+    counts: bool = False,
     plan: PlacementSource | None = None,
     slots: int | None = None,
     policy: str = Scaling.policy,
@@ -52,9 +53,10 @@ def simulate(
     """Run the pipeline in virtual time under `load`, a trace file or `(seconds, rate)` pairs.
 
     The trace is scaled to a `peak` in records per second, and squeezed or stretched to a
-    `duration`; with `events`, each of its rows is one record. A `network` adds slots, speeds and
-    links, and the first replicas are placed by `plan` or else by the planner. `restart` is the
-    pause that a central policy pays for each action. `on_moment` is called every simulated second.
+    `duration`; with `events`, each of its rows is one record, and with `counts` a number of
+    records. A `network` adds slots, speeds and links, and the first replicas are placed by `plan`
+    or else by the planner. `restart` is the pause that a central policy pays for each action.
+    `on_moment` is called every simulated second.
 
     Raises `InputError` or `NoPlacementError`.
     """
@@ -78,6 +80,7 @@ def simulate(
         load,
         source_shares(pipeline),
         events=events,
+        counts=counts,
         peak=None if peak is None else argument("peak", peak).positive(units.parse_number),
         seconds=None if duration is None else seconds_of("duration", duration),
     )
@@ -154,7 +157,8 @@ def _initial_plan(
             for (name, op), size in zip(sized.items(), sizes.values(), strict=True)
         }
         with contextlib.suppress(NoPlacementError):
-            return _require_routes(planning.plan(replace(pipeline, operators=ranged), network))
+            found = _require_routes(planning.plan(replace(pipeline, operators=ranged), network))
+            return found if ranged == sized else as_starting(found)
     return _require_routes(planning.plan(pipeline, network))
 
 

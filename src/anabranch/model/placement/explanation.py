@@ -25,6 +25,7 @@ class NodeLoss:
     mst_bps: float
     """After planning again without the node; 0 if no placement is left."""
     optimal: bool
+    """If false, the search did not finish, and `mst_bps` is only the least that is sustained."""
     reason: str | None = None
     """Why no placement is left."""
 
@@ -40,4 +41,6 @@ class Explanation(NotebookDisplay):
     node_losses: tuple[NodeLoss, ...]
     """The worst first."""
     untried: int
-    """How many upgrades and losses were not tried before the time limit."""
+    """How many upgrades and losses got no answer before the time limit."""
+    optimal: bool = True
+    """Whether `mst_bps` is proved best. If not, what a change gains or costs is unknown."""

@@ -1,6 +1,7 @@
 """A placement together with what is known about it."""
 
-from dataclasses import dataclass, field
+import math
+from dataclasses import dataclass, field, replace
 
 from anabranch.model.display import NotebookDisplay
 from anabranch.model.network import Network
@@ -8,6 +9,8 @@ from anabranch.model.pipeline import Pipeline
 from anabranch.model.placement.loads import Evaluation, Load, Placement
 from anabranch.model.placement.measures import Move, nodes_used, path_latency
 from anabranch.model.placement.rates import source_shares
+
+STARTING = "starting"
 
 
 @dataclass(frozen=True)
@@ -75,6 +78,11 @@ class Plan(NotebookDisplay):
     def traffic_bps(self) -> float:
         """The traffic between nodes at the MST."""
         return self.evaluation.traffic and self.evaluation.traffic * self.mst_bps
+
+
+def as_starting(plan: Plan) -> Plan:
+    """A plan for the sizes that a run starts with. Its proof and bound hold for no other sizes."""
+    return replace(plan, strategy=STARTING, optimal=False, upper_bound_bps=math.inf)
 
 
 class Comparison(dict[str, Plan], NotebookDisplay):

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 
-from anabranch.model.errors import counted, format_counts
+from anabranch.model.errors import format_counts
 from anabranch.model.placement.explanation import Explanation
 from anabranch.model.placement.loads import replica_counts
 from anabranch.model.placement.plan import Plan
@@ -110,18 +110,16 @@ def comparison_sections(plans: Mapping[str, Plan]) -> list[str]:
 
 
 def explanation_sections(explanation: Explanation) -> list[str]:
-    base, sections = explanation.mst_bps, [tag("h2", "The upgrades that help")]
+    sections = [tag("h2", "The upgrades that help")]
     if upgrades := plan_text.upgrade_rows(explanation):
         sections.append(table(plan_text.UPGRADE_COLUMNS, upgrades, numbers=(1, 2)))
     else:
         sections.append(tag("p", "No single upgrade was found that raises the rate."))
     losses = [
-        (loss.node, *plan_text.rate_cells(loss.mst_bps, loss.optimal, base), loss.reason or "")
+        (loss.node, *plan_text.loss_cells(loss, explanation), loss.reason or "")
         for loss in explanation.node_losses
     ]
     if losses:
         sections.append(tag("h2", "If a node is lost"))
         sections.append(table(plan_text.LOSS_COLUMNS, losses, numbers=(1, 2)))
-    if untried := explanation.untried:
-        sections.append(tag("p", f"The time limit left {counted(untried, 'change')} untried."))
-    return sections
+    return sections + [tag("p", line) for line in plan_text.explanation_caveats(explanation)]

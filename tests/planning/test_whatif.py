@@ -1,0 +1,54 @@
+import io
+
+from rich.console import Console
+
+from anabranch import load_network, load_pipeline, plan, simulate, to_html
+from anabranch.model.placement.explanation import Explanation, NodeLoss, Upgrade
+from anabranch.planning import whatif
+from anabranch.planning.encoding.encoder import PlacementLimits
+from anabranch.report.plan_text import show_explanation
+
+LINKS = [("a", "router"), ("router", "b"), ("b", "side"), ("side", "leaf")]
+NETWORK = load_network(
+    {
+        "nodes": {name: {"slots": 9} for name in ("a", "router", "b", "side", "leaf")},
+        "links": [{"between": list(ends), "bandwidth": "40 Mbit/s"} for ends in LINKS],
+    }
+)
+
+
+def shown(explanation):
+    show_explanation(Console(file=(text := io.StringIO()), width=200), explanation)
+    return text.getvalue(), to_html(explanation)
+
+
+def test_a_node_that_the_plan_does_not_need_costs_nothing_even_with_no_time():
+    operators = {"in": {"pin": "a"}, "out": {"inputs": ["in"], "pin": "b"}}
+    base = plan(load_pipeline({"operators": operators}), NETWORK)
+    losses = whatif.explain(base, PlacementLimits(), 0).node_losses
+    assert set(losses) == {NodeLoss("leaf", 40e6, True), NodeLoss("side", 40e6, False)}
+
+
+def test_an_unfinished_search_is_shown_as_unknown():
+    losses = NodeLoss("slow", 1e6, False), NodeLoss("none", 0, False), NodeLoss("half", 8e6, True)
+    for text in shown(Explanation(16e6, (), losses, 0)):
+        assert "at least 1 Mbit/s" in text
+        assert "-50.0%" in text
+        assert "-93.8%" not in text
+        assert "nothing" not in text.split("without")[-1].split("unknown where")[0]
+
+
+def test_a_gain_over_an_unproved_plan_is_unknown():
+    upgrade = Upgrade("slot", ("a",), "one more slot", 32e6, True)
+    for text in shown(Explanation(16e6, (upgrade,), (), 0, optimal=False)):
+        assert "+100.0%" not in text
+        assert "not proved best" in text
+
+
+def test_the_placement_that_a_simulation_starts_with_is_not_called_the_best():
+    work = {"inputs": ["in"], "replicas": [1, 8], "capacity": "6.4 Mbit/s"}
+    operators = {"in": {"pin": "a", "record_size": "100 B"}, "work": work}
+    result = simulate(load_pipeline({"operators": operators}), NETWORK, load=[(0, 10), (2, 0)])
+    assert (result.plan.strategy, result.plan.optimal) == ("starting", False)
+    assert "This is the starting placement" in (page := to_html(result))
+    assert "No placement sustains more" not in page
