@@ -67,6 +67,22 @@ def test_a_real_flow_runs_on_a_sample_and_opens_no_sink():
     assert not list(Path().glob("out.txt*"))
 
 
+@pytest.mark.parametrize("options", [[], ["--scale", "0.1", "--pipeline", "figures.yaml"]])
+def test_a_slow_step_is_the_limit_however_fast_the_links_are(options):
+    flow = write_flow("""
+        blobs = flow.source("read", connectors.Items([bytes([n]) * 50_000 for n in range(200)]), pin="a")
+        blobs.map("slow", lambda blob: time.sleep(0.1) or blob).sink("write", connectors.Callback(len), pin="b")
+    """)
+    Path("figures.yaml").write_text(
+        "operators: {read: {}, slow: {inputs: [read], capacity: 5 Mbit/s}}"
+    )
+    network = TWO | {"links": [{"between": ["a", "b"], "bandwidth": "2 Gbit/s"}]}
+    result = json_of("testbed", flow, *write_json(network=network), *options)
+    assert result["plan"]["bottleneck"]["operator"] == "slow"
+    assert result["predicted_mst_bps"] == pytest.approx(5e6 if options else 3.6e6, rel=0.12)
+    assert 2e6 < result["measured_mst_bps"] < 4.1e6
+
+
 def test_a_replica_leaves_a_real_link_that_has_dropped():
     nodes = {name: {"slots": 1} for name in ("here", "first", "second", "there")}
     links = [

@@ -43,6 +43,9 @@ def testbed(
     args: options.FlowArgs = None,
     strategy: Annotated[str, option("NAME", options.STRATEGIES)] = "optimal",
     plan: Annotated[Path | None, option("FILE", "Measure this placement instead.")] = None,
+    profile: Annotated[
+        Path | None, option("FILE", "A flow's figures, as from profile.", "--pipeline")
+    ] = None,
     scale: Annotated[
         float | None, option("FACTOR", "On all bandwidths; by default, to fit.")
     ] = None,
@@ -68,13 +71,14 @@ def testbed(
     background_bps: dict[tuple[str, str], float] = {}
     for pair, bps in map(_background, background or ()):
         background_bps[pair] = background_bps.get(pair, 0.0) + bps
-    with reporting(report, [pipeline, network, plan]) as save_report:
+    with reporting(report, [pipeline, network, plan, profile]) as save_report:
         result = api.testbed(
             pipeline if pipeline.suffix == ".py" else load_pipeline(pipeline),
             load_network(network),
             strategy=strategy,
             plan=plan,
             args=args or (),
+            profile=load_pipeline(profile) if profile else None,
             scale=scale,
             background=background_bps,
             shape_acks=shape_acks,

@@ -9,6 +9,7 @@ from functools import partial
 
 from anabranch.emulation import workload
 from anabranch.emulation.run import Script, TestbedRun, Trial, shared_rate
+from anabranch.emulation.throughput import LEAST_RECORDS
 from anabranch.flow.builder import Flow
 from anabranch.flow.pipeline import pipeline_of
 from anabranch.flow.stages import stages_of
@@ -20,7 +21,7 @@ from anabranch.model.display import NotebookDisplay
 from anabranch.model.errors import InputError, RunError, expect_loaded, suggest
 from anabranch.model.network import Network
 from anabranch.model.pipeline import Pipeline
-from anabranch.model.placement.loads import resources_between
+from anabranch.model.placement.loads import evaluate, replica_counts, resources_between
 from anabranch.model.placement.plan import Plan
 from anabranch.model.placement.rates import rates_of
 from anabranch.planning import api as planning
@@ -30,6 +31,8 @@ from anabranch.runtime.supervisor.deployment import given_plan
 _SEARCH_TOLERANCE = 1.035
 _MOST_TRIALS = 12
 _CORES_FULL = 0.92
+_SAMPLE_SECONDS = 4.0
+_CANNOT_SLOW = "they cannot be slowed down to this scale or node speed."
 
 Background = Mapping[tuple[str, str], float | str]
 
@@ -55,6 +58,7 @@ def testbed(
     strategy: str = "optimal",
     plan: PlacementSource | None = None,
     args: Sequence[str] = (),
+    profile: Pipeline | None = None,
     scale: float | None = None,
     background: Background | None = None,
     shape_acks: bool = False,
@@ -65,9 +69,10 @@ def testbed(
     """Build the network from namespaces on this machine, and find the input that a plan sustains.
 
     A `Pipeline` runs as operators that emit bytes by their selectivities. A `Flow`, or the path of
-    its Python file, runs its own steps on a sample. All bandwidths are multiplied by `scale`, by
-    default so that this machine keeps up. `background` adds traffic, as `{(from, to): rate}`. With
-    `shape_acks`, TCP's acknowledgements queue on the reverse link. `rates` are tried as well.
+    its Python file, runs its own steps on a sample, and is planned with the figures of `profile`
+    or else of that sample. All bandwidths are multiplied by `scale`, by default so that this
+    machine keeps up. `background` adds traffic, as `{(from, to): rate}`. With `shape_acks`, TCP's
+    acknowledgements queue on the reverse link. `rates` are tried as well.
 
     Raises `InputError`, `NoPlacementError`, or `RunError` if the testbed cannot be built.
     """
@@ -84,14 +89,24 @@ def testbed(
         return planning.plan(model, network, strategy=strategy)
 
     if isinstance(pipeline, Pipeline):
-        chosen = plan_of(pipeline)
+        if profile is not None:
+            raise InputError("--pipeline gives the figures of a flow, and this is a pipeline file.")
+        chosen, steps_bps = plan_of(pipeline), math.inf
         make_workload = partial(workload.synthetic, chosen)
     else:
-        chosen, make_workload = _plan_flow(pipeline, args, plan_of)
+        chosen, steps_bps, make_workload = _plan_flow(pipeline, args, profile, plan_of)
     predicted = _predicted_mst(chosen, traffic)
     trials: list[Trial] = []
     with shared_rate() as input_rate:
         load = make_workload(input_rate, max([predicted, *extra]), scale)
+        # Real steps keep this machine's pace. Where that is faster than the scaled network's nodes
+        # would be, a trial must not pass more than those nodes could.
+        speeds = [
+            network.nodes[network.index[n]].speed for on in chosen.placement.values() for n in on
+        ]
+        # A trial of few records cannot show a small overload either.
+        is_coarse = steps_bps * sum(load.records_per_bit.values()) * seconds < LEAST_RECORDS
+        ceiling = steps_bps if is_coarse or load.scale * min(speeds) < 1 else math.inf
         extra_nodes = [node for pair in traffic for node in pair]
         run = TestbedRun(chosen, load, input_rate, shape_acks, extra_nodes=extra_nodes)
 
@@ -99,9 +114,9 @@ def testbed(
             yield from run.drain()
             yield from run.offer(bps, warm_up_seconds)
             yield from run.measure(seconds)
-            trials.append(run.last)
+            trials.append(_held_to(ceiling, run.last))
             if on_trial:
-                on_trial(run.last)
+                on_trial(trials[-1])
 
         def script() -> Script:
             for (sender, receiver), bps in traffic.items():
@@ -113,10 +128,29 @@ def testbed(
 
         run.run(script())
     measured = _measured_mst(trials[len(extra) :])
+    if measured * _SEARCH_TOLERANCE >= ceiling:
+        measured = min(measured, ceiling)
+        warnings.warn(
+            "the steps are the limit, and the result is held to their profile: "
+            + ("a trial has too few records to be exact." if is_coarse else _CANNOT_SLOW),
+            stacklevel=2,
+        )
+    elif not isinstance(pipeline, Pipeline) and load.scale * max(speeds) > 1:
+        warnings.warn(
+            "the steps cannot be sped up to this scale or node speed, so the result may be low.",
+            stacklevel=2,
+        )
     return Measurement(predicted, measured, load.scale, tuple(trials), chosen)
 
 
 testbed.__test__ = False  # type: ignore[attr-defined]  # Or pytest would call it where it is imported.
+
+
+def _held_to(ceiling_bps: float, trial: Trial) -> Trial:
+    if trial.sustained_bps <= ceiling_bps:
+        return trial
+    output = trial.output_bps * ceiling_bps / trial.sustained_bps
+    return replace(trial, sustained_bps=ceiling_bps, output_bps=output)
 
 
 def _search_rates(guess: float, trials: Sequence[Trial]) -> Iterator[float]:
@@ -151,18 +185,39 @@ def _measured_mst(trials: Sequence[Trial]) -> float:
 
 
 def _plan_flow(
-    flow: Flow | PathLike, args: Sequence[str], plan_of: Callable[[Pipeline], Plan]
-) -> tuple[Plan, "partial[workload.Workload]"]:
-    """Real steps cannot be slowed down with the links, so their capacities are left out."""
+    flow: Flow | PathLike,
+    args: Sequence[str],
+    profile: Pipeline | None,
+    plan_of: Callable[[Pipeline], Plan],
+) -> tuple[Plan, float, "partial[workload.Workload]"]:
+    """The plan, the input that its steps alone sustain by their sample, and what runs it."""
     if isinstance(flow, str | os.PathLike) and not os.fspath(flow).endswith(".py"):
         raise InputError(f"{flow}: this is no Python file. Load a pipeline with load_pipeline.")
     built = built_flow(flow, args)
     stages = stages_of(built)
-    model = pipeline_of(built.name, stages, load_pipeline(profile_data(built, (), 10_000, 2.0)))
-    cores_per_bps = sum(rates_of(model, dict.fromkeys(stages, 1)).work.values())
-    operators = {name: replace(one, capacity=None) for name, one in model.operators.items()}
-    plan = plan_of(replace(model, operators=operators))
-    return plan, partial(workload.real, shippable(flow), args, stages, plan, cores_per_bps)
+    model = sampled = pipeline_of(
+        built.name, stages, load_pipeline(profile_data(built, (), 10_000, _SAMPLE_SECONDS))
+    )
+    if profile is not None:
+        expect_loaded(profile, Pipeline)
+        model = pipeline_of(built.name, stages, profile)
+        # The real records cross the links, whatever size the file gives them.
+        model = _with_figure("record_bits", sampled, model)
+    plan = plan_of(model)
+    timed = _with_figure("capacity", sampled, plan.pipeline)
+    loads = evaluate(timed, plan.network, plan.placement).loads
+    steps_bps = min((load.mst_bps for load in loads if load.kind == "replica"), default=math.inf)
+    cores_per_bps = sum(rates_of(timed, replica_counts(plan.placement)).work.values())
+    real = partial(workload.real, shippable(flow), args, stages, plan, cores_per_bps, steps_bps)
+    return plan, steps_bps, real
+
+
+def _with_figure(attribute: str, sampled: Pipeline, model: Pipeline) -> Pipeline:
+    operators = {
+        name: replace(operator, **{attribute: getattr(sampled.operators[name], attribute)})
+        for name, operator in model.operators.items()
+    }
+    return replace(model, operators=operators)
 
 
 def _predicted_mst(plan: Plan, background: Mapping[tuple[str, str], float]) -> float:

@@ -12,7 +12,7 @@ from anabranch.runtime.net.control import ReplicaReport
 from anabranch.runtime.supervisor.status import StatusCollector
 
 # With fewer records than this, an operator's measured rate is too noisy to use.
-_LEAST_RECORDS = 200
+LEAST_RECORDS = 200
 _COLUMNS = {"": OUT, "errors": FAILED, "late": LATE}
 
 
@@ -54,7 +54,7 @@ class ThroughputMeter(StatusCollector):
                 sent = self.rate(edge.input.step, _COLUMNS[edge.input.side])
                 copies = sizes[name] if edge.grouping == "broadcast" else 1
                 due += sent * copies / (fractions[sender] or 1)
-            if due * seconds >= _LEAST_RECORDS or (due and not stage.in_edges):
+            if due * seconds >= LEAST_RECORDS or (due and not stage.in_edges):
                 fractions[name] = self.rate(name) / due
             else:
                 fractions[name] = min((fractions[sender] for sender in stage.upstream), default=1.0)

@@ -15,6 +15,7 @@ from anabranch.runtime.launch import StageRewrite
 _MESSAGES_PER_CORE = 600
 _USUAL_BYTES, _LEAST_BYTES, _MOST_BYTES = 12_000, 3_000, 1_000_000
 _PART_OF_A_CORE = 0.25
+_STEPS_NEAR_LIMIT = 1.25
 
 
 @dataclass(frozen=True)
@@ -60,10 +61,15 @@ def real(
     stages: Mapping[str, Stage],
     plan: Plan,
     cores_per_bps: float,
+    steps_bps: float,
     input_rate: SharedRate,
     top_bps: float,
     scale: float | None,
 ) -> Workload:
+    """`steps_bps` is the input that the plan's steps sustain, if no link limits them."""
+    # Only the links can be scaled, so steps that are near their limit are measured at full size.
+    if not scale and steps_bps < _STEPS_NEAR_LIMIT * top_bps:
+        scale = 1.0
     by_cores = _PART_OF_A_CORE / (cores_per_bps * top_bps) if cores_per_bps else 1.0
     by_traffic = 8 * _USUAL_BYTES * _MESSAGES_PER_CORE / (top_bps * _traffic(plan))
     scale = scale or min(1.0, by_cores, by_traffic)
