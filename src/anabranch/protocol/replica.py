@@ -205,7 +205,8 @@ class Replica:
         result += self._apply_membership()
         if type(event) is Tick:
             result += self.outbox.rebalance(not self._has_finished, self.is_blocked)
-            result += scaler.check_links(event.now, self.is_behind, self.is_free)
+            busy = self._meter.total_busy_seconds
+            result += scaler.check_links(event.now, self.is_behind, busy, self.is_free)
         if not may_decide:
             return result
         if self.is_free and (change := change or scaler.decide(self)):

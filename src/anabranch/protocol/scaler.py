@@ -76,10 +76,10 @@ class Scaler:
             return 0
         return self._probabilistic.decide(load)
 
-    def check_links(self, now: float, is_behind: bool, is_free: bool) -> list[Effect]:
+    def check_links(self, now: float, is_behind: bool, busy: float, is_free: bool) -> list[Effect]:
         if not self.links or not self._moves or not self._membership.is_taking_input:
             return []
-        sends = self.links.tick(now, is_behind)
+        sends = self.links.tick(now, is_behind, busy)
         wants_to_move = self._spec.moves and is_free and self._moves.wants_to_move()
         return [*sends, *(self.move(None, False) if wants_to_move else ())]
 

@@ -20,11 +20,12 @@ class LoadMeter:
         """How many records to process next."""
         self._limits, self._quickest_call = limits, math.inf
         self._since: float | None = None
-        self._busy_seconds = 0.0
+        self.total_busy_seconds = self._busy_seconds = 0.0
         self._records = 0
 
     def note(self, records: int, seconds: float) -> None:
         if seconds > 0:
+            self.total_busy_seconds += seconds
             self._busy_seconds += seconds
             self._records += records
         if records:

@@ -18,6 +18,7 @@ from anabranch.protocol.placement.view import NodeIndices, PlacementView
 _FULL = 0.8
 _DROP_TO_REPORT, _RISE_TO_IGNORE = 0.2, 2.0
 _WINDOW_PERIODS, _EXPIRY_PERIODS = 2, 300
+_NEVER_RESTS = 0.9
 
 _NamedLink = tuple[str, str]
 
@@ -46,6 +47,7 @@ class LinkMonitor:
         self._carried: dict[Peer, list[float]] = defaultdict(lambda: [0.0, 0.0])
         """By sender, the bits and the busy seconds of its channel in the present window."""
         self._opened_at: float | None = None
+        self._busy_before = 0.0
 
     @property
     def measured_bps(self) -> dict[NodeIndices, float]:
@@ -87,7 +89,8 @@ class LinkMonitor:
         known = [Bottleneck(*link, bps, False) for link, (bps, _) in self._measured.items()]
         return [Send(copy, one) for copy in copies for one in (*known, *self._updates.values())]
 
-    def tick(self, now: float, is_behind: bool) -> list[Send]:
+    def tick(self, now: float, is_behind: bool, busy_seconds: float) -> list[Send]:
+        """`busy_seconds` is how long the replica has worked since it started."""
         self.now, oldest = now, now - _EXPIRY_PERIODS * self._period
         # A measurement that came before the first tick has no time yet, and gets the present one.
         self._measured = {
@@ -102,15 +105,16 @@ class LinkMonitor:
             self.version += 1
             self.cost = self.selector().cost
         if self._opened_at is None:
-            self._opened_at, self.full_link = now, None
+            self._opened_at, self._busy_before, self.full_link = now, busy_seconds, None
             self._carried.clear()
         seconds = now - self._opened_at
         if seconds < (_WINDOW_PERIODS - 0.1) * self._period:
             return sends
         carried, self._carried = self._carried, defaultdict(lambda: [0.0, 0.0])
-        self._opened_at, self.full_link = now, None
-        # A replica with a backlog is itself the limit, however busy its links are.
-        return [] if is_behind else self._find_full_links(carried, seconds)
+        # Batches that wait in the socket of a replica that never rests look as if under way.
+        is_the_limit = is_behind or busy_seconds - self._busy_before > _NEVER_RESTS * seconds
+        self._opened_at, self._busy_before, self.full_link = now, busy_seconds, None
+        return [] if is_the_limit else self._find_full_links(carried, seconds)
 
     def _note_congestion(self, link: _NamedLink) -> None:
         self.congested_link = link
