@@ -1,5 +1,6 @@
 """What users stored with a release opens whole. tests/stored/write.py says how it was written."""
 
+import contextlib
 import json
 import os
 import subprocess
@@ -111,7 +112,8 @@ def test_pipes_resume_in_the_middle_of_a_line_a_quote_and_a_title():
 def test_an_mqtt_spool_opens():
     """tests/services/test_mqtt.py resumes the whole flow, which needs a broker."""
     copy_stored("mqtt-spool")
-    spooled = Spool(Path("state/connectors/read-0/spool"), 0).take(100)
+    with contextlib.closing(Spool(Path("state/connectors/read-0/spool"), 0)) as spool:
+        spooled = spool.take(100)
     assert {type(message) for message in spooled} == {Message}
     assert [(one.topic, one.value) for one in spooled] == [
         (f"in/{n}", b"%d" % n) for n in range(20)

@@ -21,8 +21,8 @@ def free_ports(count):
 
 
 class Broker:
-    def __init__(self, command, port, folder):
-        self.address, self.port = f"127.0.0.1:{port}", port
+    def __init__(self, command, port, folder, host="127.0.0.1"):
+        self.address, self.host, self.port = f"{host}:{port}", host, port
         self._command, self._log = command, folder / "log"
         self.start()
 
@@ -38,7 +38,7 @@ class Broker:
     def _listens(self):
         assert self._process.poll() is None, self._log.read_text()
         with socket.socket() as probe:
-            return probe.connect_ex(("127.0.0.1", self.port)) == 0
+            return probe.connect_ex((self.host, self.port)) == 0
 
 
 @pytest.fixture(scope="session")
@@ -70,16 +70,28 @@ def kafka(tmp_path_factory):
 
 
 @pytest.fixture
-def mosquitto(tmp_path_factory):
-    folder, [port] = tmp_path_factory.mktemp("mosquitto"), free_ports(1)
-    config = folder / "mosquitto.conf"
-    # As root it would otherwise become a user who cannot write to the folder.
-    config.write_text(
-        f"listener {port} 127.0.0.1\nallow_anonymous true\nuser root\nmax_queued_messages 0\n"
-        f"persistence true\npersistence_location {folder}/\n"
-    )
+def start_mosquitto(tmp_path_factory):
+    """Starts brokers that have their default limits, but for the lines given."""
     program = shutil.which("mosquitto", path=f"{os.environ['PATH']}:/usr/sbin")
     assert program, "Mosquitto is not installed"
-    broker = Broker([program, "-c", config], port, folder)
-    yield broker
-    broker.stop()
+    brokers = []
+
+    def start(*lines, host="127.0.0.1", port=None):
+        folder, port = tmp_path_factory.mktemp("mosquitto"), port or free_ports(1)[0]
+        config = folder / "mosquitto.conf"
+        # As root it would otherwise become a user who cannot write to the folder.
+        config.write_text(
+            f"listener {port} {host}\nallow_anonymous true\nuser root\n"
+            f"persistence true\npersistence_location {folder}/\n" + "\n".join([*lines, ""])
+        )
+        brokers.append(Broker([program, "-c", config], port, folder, host))
+        return brokers[-1]
+
+    yield start
+    for broker in brokers:
+        broker.stop()
+
+
+@pytest.fixture
+def mosquitto(start_mosquitto):
+    return start_mosquitto()

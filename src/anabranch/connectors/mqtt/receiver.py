@@ -1,0 +1,226 @@
+"""Receives, spools and acknowledges in threads of its own, whatever the pace of the flow.
+
+A broker queues only so much for a client, 1,000 messages in Mosquitto, and silently drops the rest.
+"""
+
+import select
+import threading
+import time
+from collections import deque
+from typing import Any, NamedTuple
+
+from anabranch.connectors.messages import Message
+from anabranch.connectors.mqtt.connection import ANSWER_SECONDS, Broker, BrokerConnection
+from anabranch.connectors.mqtt.session import SHARED, Session
+from anabranch.connectors.spool import Spool
+from anabranch.model.errors import warn_always
+
+# What may wait in memory for the spool. A message counts as its payload and a fixed overhead.
+_MOST_ARRIVED_BYTES, _OVERHEAD_BYTES = 8 * 2**20, 200
+_MOST_BATCH_BYTES = 2**20
+_RETRY_SECONDS, _MOST_RETRIES = 0.25, 40
+_WARN_EVERY_SECONDS = 60.0
+_UNUSED_TOPIC = "anabranch/unused"
+
+
+class _Arrival(NamedTuple):
+    message: Message | None
+    """None if it is only to be acknowledged."""
+    size: int
+    connection: int
+    id: int
+    qos: int
+
+
+class Receiver(BrokerConnection):
+    def __init__(self, broker: Broker, session: Session, spool: Spool) -> None:
+        super().__init__(broker, session.client_id, session.seconds)
+        self.has_finished = False
+        self._session, self._spool = session, spool
+        self._arrived: deque[_Arrival] = deque()
+        self._arrived_bytes = self._received = self._connection = 0
+        self._unsubscribed = 0
+        """The id of the last request to unsubscribe that the broker has answered."""
+        self._is_subscribed = self._is_finishing = self._is_refusing = False
+        self._filters: list[str] | None = None
+        self._warned_at: dict[str, float] = {}
+        self._spooler = threading.Thread(target=self._guarded(self._spool_arrivals), daemon=True)
+        self._spooler.start()
+
+    @property
+    def unspooled(self) -> int:
+        return len(self._arrived)
+
+    @property
+    def is_behind(self) -> bool:
+        """Whether there are bytes in the socket that it has room for."""
+        if not self._is_connected or self._spool.is_full:
+            return False
+        try:
+            return bool(select.select([self._client.socket()], [], [], 0)[0])
+        except (TypeError, ValueError, OSError):  # The socket has just been closed.
+            return False
+
+    def note_room(self) -> None:
+        if self._arrived:
+            with self._changed:
+                self._changed.notify_all()
+
+    def finish(self) -> None:
+        """Begin to spool what the broker has sent so far, and then set `has_finished`."""
+        if not self._is_finishing:
+            self._is_finishing = True
+            threading.Thread(target=self._guarded(self._finish), daemon=True).start()
+
+    def close(self) -> None:
+        self._refuse_more()
+        was_connected = self._is_connected
+        self.disconnect()
+        self.check()
+        if was_connected and self._session.is_temporary and self._session.seconds:
+            # A clean connection ends the session, for which the broker would go on queueing.
+            last = BrokerConnection(self._broker, self._client_id, session_seconds=0)
+            last.connect()
+            last.disconnect()
+
+    def _refuse_more(self) -> None:
+        """The broker keeps what is not acknowledged by now."""
+        with self._changed:
+            self._is_refusing = True
+            self._changed.notify_all()
+        self._spooler.join()
+
+    def _finish(self) -> None:
+        # A temporary session is emptied. Each acknowledgement may release more from its queue.
+        is_temporary, before = self._session.is_temporary, -1
+        while before != self._received and self._is_connected:
+            before = self._received
+            with self._changed:
+                self._changed.wait_for(lambda: not self._arrived or not is_temporary)
+            if not self._round_trip(self._session.topics if is_temporary else [_UNUSED_TOPIC]):
+                break
+            if not is_temporary:
+                break
+        self._refuse_more()
+        self.has_finished = True
+
+    def _round_trip(self, topics: list[str]) -> bool:
+        """Unsubscribe. The answer comes after all that the broker has sent so far."""
+        _, request = self._client.unsubscribe(topics)
+        with self._changed:
+            while self._is_connected and self._unsubscribed != request:
+                if not self._changed.wait(ANSWER_SECONDS) and not self._arrived:
+                    return False
+        return self._is_connected
+
+    def _set_callbacks(self, client: Any) -> None:
+        client.on_message = self._on_message
+        client.on_subscribe, client.on_unsubscribe = self._on_subscribe, self._on_unsubscribe
+
+    def _on_accepted(self, is_resumed: bool, properties: Any) -> None:
+        session = self._session
+        if is_resumed and not self._was_connected:
+            self._filters = _filters_of(session.topics)
+        if not is_resumed and self._is_subscribed:
+            self._warn("the broker kept no session, so what was sent meanwhile is lost.")
+        self._is_subscribed &= is_resumed
+        # Subscribing anew in a session that the broker has kept would repeat retained messages.
+        if not self._is_subscribed and not self._is_finishing:
+            self._client.subscribe([(topic, 1) for topic in session.topics])
+            if is_resumed and session.former_topics:
+                self._client.unsubscribe(session.former_topics)
+
+    def _on_subscribe(self, _: Any, __: Any, ___: int, reasons: list[Any], ____: Any) -> None:
+        with self._changed:
+            for topic, reason in zip(self._session.topics, reasons, strict=False):
+                if reason.is_failure:
+                    self._fail(f"the broker says: {reason}. It refuses to send {topic!r}.")
+            self._is_subscribed = self._is_ready = True
+            self._changed.notify_all()
+
+    def _on_unsubscribe(self, _: Any, __: Any, request: int, *___: Any) -> None:
+        with self._changed:
+            self._unsubscribed = request
+            self._changed.notify_all()
+
+    def _on_lost(self, reason: str) -> None:
+        self._connection += 1
+
+    def _on_message(self, _: Any, __: Any, one: Any) -> None:
+        message: Message | None = Message(one.payload, one.topic, time=time.time())
+        matches = self._paho.topic_matches_sub
+        if self._filters and not any(matches(own, one.topic) for own in self._filters):
+            self._warn("skipping messages on topics that only an earlier run subscribed to.")
+            message = None
+        size = len(one.payload) + len(one.topic) + _OVERHEAD_BYTES
+        with self._changed:
+            while self._arrived_bytes >= _MOST_ARRIVED_BYTES and not self._is_over:
+                self._is_ready = True  # The answer to the subscription may be behind these.
+                self._changed.notify_all()
+                self._changed.wait()
+            if not self._is_over:
+                self._arrived.append(_Arrival(message, size, self._connection, one.mid, one.qos))
+                self._arrived_bytes += size
+                self._received += 1
+                self._changed.notify_all()
+
+    @property
+    def _is_over(self) -> bool:
+        return self._is_refusing or self._is_closed or self._failure is not None
+
+    def _spool_arrivals(self) -> None:
+        while batch := self._next_batch():
+            self._write([one.message for one in batch if one.message])
+            with self._changed:
+                if self._failure:
+                    return
+                for one in batch:
+                    self._arrived_bytes -= self._arrived.popleft().size
+                    # An id from before a reconnection may now mean another message.
+                    if one.connection == self._connection:
+                        self._client.ack(one.id, one.qos)
+                self._changed.notify_all()
+
+    def _next_batch(self) -> list[_Arrival]:
+        """At the end, what is in memory goes to the spool even if that is full."""
+        with self._changed:
+            while not self._is_over and (not self._arrived or self._spool.is_full):
+                if self._arrived:
+                    self._warn(
+                        "the spool is full, so messages wait at the broker, which drops those over "
+                        "its own limit. Raise spool_size, or make the flow faster."
+                    )
+                self._changed.wait()
+            batch, room = [], min(_MOST_BATCH_BYTES, self._spool.file_bytes)
+            for one in self._arrived:
+                batch.append(one)
+                if (room := room - one.size) <= 0:
+                    break
+            return batch
+
+    def _write(self, messages: list[Message]) -> None:
+        for tries in range(_MOST_RETRIES + 1) if messages else ():
+            try:
+                self._spool.add(messages)
+                return
+            except OSError as error:
+                if tries == _MOST_RETRIES or isinstance(error, FileExistsError):
+                    self._fail(
+                        f"cannot write to its spool: {error}. The spool is in the state folder, "
+                        "or else in TMPDIR. Make room there, or lower spool_size."
+                    )
+                    return
+                time.sleep(_RETRY_SECONDS)
+
+    def _warn(self, text: str) -> None:
+        now = time.monotonic()
+        if text not in self._warned_at or now - self._warned_at[text] > _WARN_EVERY_SECONDS:
+            self._warned_at[text] = now
+            warn_always(f"{self._broker.name}: {text}")
+
+
+def _filters_of(topics: list[str]) -> list[str] | None:
+    """None if a broker's own prefix, such as `$queue/`, hides which topics will come."""
+    filters = [SHARED.sub("", topic) for topic in topics]
+    is_known = all(not one.startswith("$") or one.startswith("$SYS/") for one in filters)
+    return filters if is_known else None

@@ -1,0 +1,85 @@
+"""Publishes at QoS 1, and fails if the broker refuses a message."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from anabranch.connectors.messages import Codec
+from anabranch.connectors.mqtt.connection import Broker, BrokerConnection
+from anabranch.connectors.mqtt.session import new_client_id
+from anabranch.flow.connector import Writer
+
+_MOST_UNCONFIRMED = 1_000
+_MOST_PACKET_BYTES = 2**28 - 1
+# A broker of MQTT 3.1.1 can refuse a message only by hanging up, each time that it is sent again.
+_MOST_HANG_UPS = 5
+_REFUSALS = {
+    "Not authorized",
+    "Packet too large",
+    "Payload format invalid",
+    "QoS not supported",
+    "Topic name invalid",
+}
+_FIX = "Check its access rules for the topic, and its limits on size and QoS."
+
+
+class MqttWriter(BrokerConnection, Writer):
+    def __init__(self, broker: Broker, topic: str, codec: Codec) -> None:
+        super().__init__(broker, new_client_id(), session_seconds=0)
+        self._topic, self._codec = topic, codec
+        self._unconfirmed = self._hang_ups = 0
+        self._window, self._most_bytes = _MOST_UNCONFIRMED, _MOST_PACKET_BYTES
+        self.connect()
+
+    def write(self, records: Iterable[Any]) -> None:
+        for record in records:
+            value = self._codec.message(record).value or b""
+            self._wait_until(lambda: self._is_ready and self._unconfirmed < self._window)
+            if (size := _packet_bytes(self._topic, value)) > self._most_bytes:
+                self._fail(
+                    f"a message takes {size:,} bytes, and the broker accepts {self._most_bytes:,}. "
+                    "Send smaller ones, or raise its limit (max_packet_size in Mosquitto)."
+                )
+                self.check()
+            with self._changed:
+                self._unconfirmed += 1
+            self._client.publish(self._topic, value, qos=1)
+
+    def prepare(self) -> None:
+        self._wait_until(lambda: not self._unconfirmed)
+
+    def close(self) -> None:
+        self.disconnect()
+
+    def _wait_until(self, condition: Callable[[], bool]) -> None:
+        with self._changed:
+            self._changed.wait_for(lambda: self._failure or condition())
+        self.check()
+
+    def _set_callbacks(self, client: Any) -> None:
+        client.on_publish = self._on_publish
+
+    def _on_accepted(self, is_resumed: bool, properties: Any) -> None:
+        # paho heeds neither limit, and a broker hangs up on a client that exceeds one.
+        self._window = min(_MOST_UNCONFIRMED, getattr(properties, "ReceiveMaximum", 2**16))
+        self._most_bytes = getattr(properties, "MaximumPacketSize", _MOST_PACKET_BYTES)
+        self._is_ready = True
+
+    def _on_publish(self, _: Any, __: Any, ___: int, reason: Any, ____: Any) -> None:
+        with self._changed:
+            if reason.is_failure:
+                self._fail(f"the broker refused a message: {reason}. {_FIX}")
+            self._unconfirmed, self._hang_ups = self._unconfirmed - 1, 0
+            self._changed.notify_all()
+
+    def _on_lost(self, reason: str) -> None:
+        self._hang_ups += bool(self._unconfirmed)
+        if reason in _REFUSALS:
+            self._fail(f"the broker refused a message: {reason}. {_FIX}")
+        elif self._hang_ups >= _MOST_HANG_UPS:
+            self._fail(f"the broker hung up {self._hang_ups} times on the same message. {_FIX}")
+
+
+def _packet_bytes(topic: str, value: bytes) -> int:
+    """The topic and its length, a message id, no properties and the value, after a fixed header."""
+    rest = 2 + len(topic.encode()) + 2 + 1 + len(value)
+    return 1 + -(-rest.bit_length() // 7) + rest
