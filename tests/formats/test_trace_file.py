@@ -93,6 +93,13 @@ def test_json_is_refused_by_name(text, events):
         totals(text, ONE, events=events)
 
 
+def test_times_that_may_be_a_spreadsheets_dates_get_a_warning():
+    rows = ",rate\n46115.5,1\n46115.75,0\n"
+    with pytest.warns(UserWarning, match="spreadsheet's date"):
+        totals("time" + rows, ONE)
+    assert totals("time (days)" + rows, ONE) == {"in": 6 * 3600}
+
+
 def test_a_compressed_log_keeps_its_rates():
     Path("t.csv").write_text("".join(f"{tenth / 10}\n" for tenth in range(1001)))
     [trace] = load_traces("t.csv", ONE, events=True, seconds=5).values()

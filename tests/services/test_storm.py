@@ -155,11 +155,12 @@ def before_changes(cluster):
 
 def test_a_topology_leaves_a_lost_supervisor_and_returns_once_trusted(cluster, before_changes):
     def has_left(now):
-        return len(now.executors) == 7 and all(host != "remote" for host, _ in now.workers)
+        return len(now.executors) == 8 and all(host != "remote" for host, _ in now.workers)
 
     assert not has_left(before_changes["roaming"])
     away = cluster.wait("roaming", has_left)
     assert away.status.startswith(DEFAULT + "no supervisor is named 'remote'")
+    assert len(away.workers) == 2
 
     cluster.add_supervisor("remote", ports=1)
 

@@ -1,6 +1,7 @@
 """The rows of a load trace, each a time and some values, from a table or from Python."""
 
 import re
+import warnings
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -135,6 +136,13 @@ def rows_of_file(path: PathLike) -> TraceRows:
             problem = f"{time!r} is ambiguous as a time. Write seconds, or 2026-04-03 14:30:00."
             raise table.error(line, problem)
         found.add(f"{path}:{line}", time, values)
+    may_be_days = all(_SPREADSHEET_DATE.fullmatch(time) for _, time, _ in timed)
+    if may_be_days and not found.time_unit_seconds and any(row.time % 1 for row in found.rows):
+        warnings.warn(
+            f"{path}: {timed[0][1]!r} is read as seconds. If it is a spreadsheet's date, call the "
+            "column 'time (days)'.",
+            stacklevel=4,
+        )
     return found
 
 
