@@ -14,6 +14,8 @@ Fault = Literal["input", "error", "crash", "consequence"]
 
 LAST_EPOCH = 2**62
 """The epoch of the snapshot at the end of the input."""
+STALL_SECONDS = 10.0
+"""A setup, a call or a snapshot that takes longer is named in the status."""
 
 
 class PartFile(Struct, frozen=True):
@@ -123,6 +125,29 @@ class Failed(WireMessage, frozen=True):
     fault: Fault = "error"
     cut: tuple[str, str] | None = None
     """Nodes that cannot reach each other."""
+    clue: str = ""
+    """Where and on which record a replica crashed, as far as that is known."""
+
+
+class Ping(WireMessage, frozen=True):
+    """Host to replica, which sends it back unless it is stuck."""
+
+
+class Stalls(WireMessage, frozen=True):
+    """Host to supervisor: what holds operators up on this node. It replaces the one before."""
+
+    node: str
+    causes: dict[str, str]
+
+
+class CheckLink(WireMessage, frozen=True):
+    """Supervisor to the first node's host: send `LinkWorks` by way of the second node's."""
+
+    link: tuple[str, str]
+
+
+class LinkWorks(WireMessage, frozen=True):
+    link: tuple[str, str]
 
 
 class Drain(WireMessage, frozen=True):
@@ -168,8 +193,8 @@ ToReplicas = Drain | BeginSnapshot | Commit | Describe
 """The supervisor sends these to every host, which passes them on to all its replicas."""
 ToSupervisor = Ready | PartSaved | Committed | Failed | Description
 """A host passes these on at once. It may hold a report back, or drop an `ActionReport`."""
-ToHost = HostAddresses | StartReplica | MoveTo | MakeCopies | KeepCopies
-FromHost = HostUp | KeepAlive | CopiesMade
+ToHost = HostAddresses | StartReplica | MoveTo | MakeCopies | KeepCopies | CheckLink
+FromHost = HostUp | KeepAlive | CopiesMade | Ping | Stalls | LinkWorks
 ControlMessage = (
     Hello | ToReplicas | ToSupervisor | ToHost | FromHost | ReplicaReport | ActionReport
 )

@@ -127,6 +127,8 @@ class _Worker:
                 self._handle(events.TriggerSnapshot(epoch, is_last))
             case control.Commit(epoch, is_last):
                 self._commit(epoch, is_last)
+            case control.Ping():
+                self._reactor.send(self._host, message)
             case control.Describe():
                 self._reactor.send(self._host, control.Description(self._replica.describe()))
 
