@@ -5,7 +5,6 @@ import math
 import os
 import socket
 import sys
-import tempfile
 import time
 from array import array
 from collections.abc import Iterator, Mapping, Sequence
@@ -29,7 +28,7 @@ from anabranch.runtime.clusters.ray.nodes import (
     nodes_matching,
 )
 from anabranch.runtime.clusters.ray.session import RaySession, connected
-from anabranch.runtime.clusters.ray.shipping import PACKAGE, ShippedCode
+from anabranch.runtime.clusters.ray.shipping import ShippedCode
 from anabranch.runtime.launch import Launch
 from anabranch.runtime.net.reactor import open_listener
 
@@ -58,10 +57,9 @@ def ray_cluster(
     file = Path(flow).absolute() if isinstance(flow, str) else None
     script = getattr(sys.modules["__main__"], "__file__", None) or "notebook"
     folder = (file or Path(script)).absolute().parent
-    with tempfile.TemporaryDirectory() as staging:
-        code = ShippedCode.packed(folder, Path(staging), file.name if file else None)
-        with connected(address, Path(staging) / PACKAGE) as session:
-            yield RayCluster(session, code, stages)
+    code = ShippedCode.packed(folder, file.name if file else None)
+    with connected(address) as session:
+        yield RayCluster(session, code, stages)
 
 
 class RayCluster(Cluster):

@@ -4,7 +4,6 @@ import contextlib
 import logging
 import socket
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 from anabranch.model.errors import InputError, RunError, missing_extra
@@ -17,6 +16,19 @@ except ImportError:
     raise missing_extra("a run or probe on Ray", "ray") from None
 
 _CONNECT_SECONDS = 5.0
+# Older versions of Ray hide all accelerators from an actor that reserves none, and so from the
+# replicas. These variables turn that off. Ray adds them to those of the job.
+_DEVICE_LISTS = (
+    "CUDA_VISIBLE_DEVICES",
+    "HIP_VISIBLE_DEVICES",
+    "ROCR_VISIBLE_DEVICES",
+    "ONEAPI_DEVICE_SELECTOR",
+    "NEURON_RT_VISIBLE_CORES",
+    "TPU_VISIBLE_CHIPS",
+    "HABANA_VISIBLE_MODULES",
+    "ASCEND_RT_VISIBLE_DEVICES",
+)
+_KEEP_DEVICES = {"env_vars": {f"RAY_EXPERIMENTAL_NOSET_{name}": "1" for name in _DEVICE_LISTS}}
 
 
 class RaySession:
@@ -31,7 +43,8 @@ class RaySession:
     def start_actor(self, kind: type, node: RayNode, cpus: int, threads: int) -> Any:
         on_node = NodeAffinitySchedulingStrategy(node.id, soft=False)
         limits = {"num_cpus": cpus, "max_restarts": -1, "max_concurrency": threads}
-        actor = ray.remote(kind).options(scheduling_strategy=on_node, **limits).remote()
+        options = {"scheduling_strategy": on_node, "runtime_env": _KEEP_DEVICES, **limits}
+        actor = ray.remote(kind).options(**options).remote()
         self._actors.append(actor)
         return actor
 
@@ -55,16 +68,16 @@ class RaySession:
 
 
 @contextlib.contextmanager
-def connected(address: str, package: Path | None = None) -> Iterator[RaySession]:
+def connected(address: str) -> Iterator[RaySession]:
     """Connect to Ray. If the program has connected already, use that and leave it open."""
     with contextlib.ExitStack() as stack:
         if not ray.is_initialized():
-            _connect(address, package)
+            _connect(address)
             stack.callback(ray.shutdown)
         yield stack.enter_context(contextlib.closing(RaySession()))
 
 
-def _connect(address: str, package: Path | None) -> None:
+def _connect(address: str) -> None:
     host, _, port = address.rpartition(":")
     if address != "auto" and ("/" in host or not host or not port.isdecimal()):
         raise InputError(
@@ -74,7 +87,6 @@ def _connect(address: str, package: Path | None) -> None:
     try:
         if address != "auto":  # Try the port first: Ray would retry for many minutes.
             socket.create_connection((host.strip("[]"), int(port)), _CONNECT_SECONDS).close()
-        environment = {"py_modules": [str(package)]} if package else None
-        ray.init(address, runtime_env=environment, logging_level=logging.ERROR)
+        ray.init(address, logging_level=logging.ERROR)
     except Exception as error:
         raise RunError(f"cannot join the Ray cluster at {address}: {error}") from None
