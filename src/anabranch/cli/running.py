@@ -53,12 +53,14 @@ def run(
     from anabranch import RunStatus, load_network, load_pipeline
     from anabranch.formats.output import refuse_an_input
     from anabranch.report.event_log import logging_events
-    from anabranch.report.run_live import run_display
+    from anabranch.report.run_live import ending_quietly_with_the_reader, run_display
     from anabranch.report.run_text import run_data, show_run
-    from anabranch.runtime import api
+    from anabranch.runtime import api, processes
 
     inputs = [flow, network, pipeline, plan]
     with contextlib.ExitStack() as stack:
+        stack.enter_context(ending_quietly_with_the_reader())
+        stack.enter_context(processes.naming_the_file_limit())
         save_report, watchers = stack.enter_context(reporting(report, [*inputs, log])), []
         if metrics is not None:
             from anabranch.report.metrics import serving_metrics

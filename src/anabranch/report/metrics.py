@@ -29,7 +29,7 @@ def serving_metrics(where: str) -> Iterator[Callable[[RunStatus], None]]:
     host, _, port = where.rpartition(":")
     if not (port.isascii() and port.isdecimal() and 0 < int(port) < 65_536):
         raise InputError(
-            f"--metrics: {where!r} has no port from 1 to 65535. Write 9100, or 0.0.0.0:9100."
+            f"--metrics: {where!r} has no port from 1 to 65535. Write 8000, or 0.0.0.0:8000."
         )
     collector, registry = _MetricsCollector(), CollectorRegistry()
     registry.register(collector)

@@ -1,7 +1,10 @@
 """A run as it goes: a live table on a terminal, plain lines anywhere else."""
 
 import contextlib
+import errno
 import os
+import select
+import signal
 import sys
 import threading
 from collections.abc import Iterator
@@ -11,7 +14,7 @@ from rich.console import Console, Group, RenderableType
 from rich.live import Live
 from rich.text import Text
 
-from anabranch.model.errors import InputError, counted, format_counts
+from anabranch.model.errors import InputError, RunError, counted, format_counts
 from anabranch.report.console import open_console, plain_table, say
 from anabranch.report.plan_text import show_plan
 from anabranch.runtime.supervisor.status import RunStatus
@@ -35,6 +38,20 @@ def run_display(as_json: bool) -> Iterator["RunDisplay"]:
         if as_json:
             stack.enter_context(_redirected(1, 2))
         yield display
+
+
+@contextlib.contextmanager
+def ending_quietly_with_the_reader() -> Iterator[None]:
+    """If the reader of standard output has left, as `head` does, end as SIGPIPE would."""
+    try:
+        yield
+    except (RunError, InputError, BrokenPipeError) as error:
+        output = select.poll()
+        output.register(1, select.POLLERR | select.POLLHUP)
+        if os.strerror(errno.EPIPE) not in str(error) or not output.poll(0):
+            raise
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # Python flushes once more as it exits.
+        raise SystemExit(128 + signal.SIGPIPE) from None
 
 
 def _can_redraw(console: Console) -> bool:

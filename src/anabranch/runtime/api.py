@@ -20,6 +20,7 @@ from anabranch.model.errors import AnabranchError, InputError, expect_loaded
 from anabranch.model.network import Network
 from anabranch.model.pipeline import MAX_REPLICAS, Pipeline
 from anabranch.protocol.autoscale.policy import Scaling
+from anabranch.runtime import processes
 from anabranch.runtime.clusters.local import Cluster
 from anabranch.runtime.snapshots.storage import SnapshotStorage
 from anabranch.runtime.supervisor.attempt import Job
@@ -92,7 +93,7 @@ def run(
     if (network is not None or ray is not None) and pipeline is None and sample:
         pipeline = _sampled(built.name, stages)
     model = pipeline_of(built.name, stages, pipeline)
-    with contextlib.ExitStack() as stack:
+    with processes.naming_the_file_limit(), contextlib.ExitStack() as stack:
         store = None if state is None else SnapshotStorage(state)
         if store:
             stack.enter_context(store.lock)

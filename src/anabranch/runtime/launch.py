@@ -43,3 +43,5 @@ class Launch:
     addresses: Mapping[str, str] = field(default_factory=dict)
     """The nodes that this launcher hosts, each with the address to listen on."""
     rewrite: StageRewrite | None = None
+    notes_records: bool = False
+    """Until the first snapshot, replicas write each record down, to find one that crashes them."""

@@ -1,6 +1,7 @@
 """Forking, signals, and the files that a process must flush before it forks or ends."""
 
 import contextlib
+import errno
 import gc
 import io
 import os
@@ -8,8 +9,14 @@ import resource
 import signal
 import sys
 import threading
+import time
 import traceback
 from collections.abc import Callable, Iterator
+
+from anabranch.model.errors import RunError
+
+SAME_SIGNAL_SECONDS = 0.3
+"""Signals this close count as one. `timeout`, for one, signals its child and then its group."""
 
 
 def fork(body: Callable[[], int]) -> int:
@@ -33,6 +40,29 @@ def describe_exit(code: int) -> str:
     return f"was killed by signal {-code} ({signal.strsignal(-code)})"
 
 
+def explain(error: OSError) -> str:
+    """The error, with the limit that it comes from."""
+    if error.errno == errno.EMFILE:
+        limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+        return f"a process may have only {limit} open files. Raise that limit with ulimit -n"
+    if error.errno == errno.EAGAIN:
+        return (
+            "the limit on processes is reached. Raise it with ulimit -u, or in the container's "
+            "or service's settings"
+        )
+    return error.strerror or str(error)
+
+
+@contextlib.contextmanager
+def naming_the_file_limit() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno != errno.EMFILE:
+            raise
+        raise RunError(f"{explain(error)}.") from None
+
+
 def allow_many_sockets() -> None:
     """The usual soft limit of 1,024 descriptors is too few for a wide flow."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
@@ -52,15 +82,22 @@ def prepare_for_user_code() -> None:
 
 
 @contextlib.contextmanager
-def noting_signals(*numbers: int) -> Iterator[list[int]]:
-    """Yields a list that these signals are added to. Only the main thread can get any."""
-    noted: list[int] = []
+def noting_signals(*numbers: int) -> Iterator[list[float]]:
+    """Yields a list that gets the time of each of these signals. Only the main thread gets any."""
+    noted: list[float] = []
+
+    def note(*_: object) -> None:
+        if not noted or time.monotonic() > noted[-1] + SAME_SIGNAL_SECONDS:
+            noted.append(time.monotonic())
+
     if threading.current_thread() is not threading.main_thread():
         numbers = ()
-    previous = {n: signal.signal(n, lambda number, _: noted.append(number)) for n in numbers}
+    previous = {n: signal.signal(n, note) for n in numbers}
     try:
         yield noted
     finally:
+        if noted:  # A repeat that is still on its way would kill the process.
+            time.sleep(max(0, noted[-1] + SAME_SIGNAL_SECONDS - time.monotonic()))
         for number, handler in previous.items():
             signal.signal(number, handler)
 

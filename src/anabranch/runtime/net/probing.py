@@ -12,7 +12,7 @@ from functools import partial
 
 from anabranch.runtime.net.control import Address
 from anabranch.runtime.net.credentials import AuthenticationError, Credentials, Handshake
-from anabranch.runtime.net.reactor import MOST_UNAUTHENTICATED, open_listener
+from anabranch.runtime.net.reactor import MOST_UNAUTHENTICATED, address_of, open_listener
 
 _TIMEOUT_SECONDS = 10.0
 _PINGS = 5
@@ -31,8 +31,7 @@ class Prober:
     def listen(self, address: str, credentials: Credentials) -> Address:
         self._credentials, listener = credentials, open_listener(address)
         threading.Thread(target=self._accept, args=[listener], daemon=True).start()
-        bound: Address = listener.getsockname()
-        return bound
+        return address_of(listener)
 
     def send(
         self, peers: Sequence[Address], seconds: float, most_bytes: int

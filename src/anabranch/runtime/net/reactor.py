@@ -34,7 +34,16 @@ _NO_WAIT_SECONDS = 0.0005
 
 
 def open_listener(address: str = LOOPBACK) -> socket.socket:
-    return socket.create_server((address, 0), backlog=1024)
+    return socket.create_server((address, 0), family=_family(address), backlog=1024)
+
+
+def address_of(listener: socket.socket) -> Address:
+    host, port, *_ = listener.getsockname()  # IPv6 has two more fields.
+    return host, port
+
+
+def _family(host: str) -> socket.AddressFamily:
+    return socket.AF_INET6 if ":" in host else socket.AF_INET
 
 
 class Connection:
@@ -199,7 +208,7 @@ class Reactor:
 
     def _call(self, connection: Connection) -> Connection:
         assert connection.called
-        self._attach(connection, socket.socket(), self._credentials)
+        self._attach(connection, socket.socket(_family(connection.called[0])), self._credentials)
         error = connection.socket.connect_ex(connection.called)
         connection.error = 0 if error == errno.EINPROGRESS else error
         connection.calls += 1

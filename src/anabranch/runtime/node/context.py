@@ -1,6 +1,6 @@
 """What a host knows of its run. Each replica inherits it when the host forks."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from anabranch.flow.connector import Context
@@ -11,6 +11,7 @@ from anabranch.protocol.messages import Peer
 from anabranch.runtime.launch import Deployment
 from anabranch.runtime.net.control import Address, StateFolder
 from anabranch.runtime.net.credentials import Credentials
+from anabranch.runtime.node.generators import InheritedGenerator
 from anabranch.runtime.snapshots.storage import connector_folder, read_pieces
 
 
@@ -21,6 +22,10 @@ class RunContext:
     hosts: Mapping[str, Address]
     credentials: Credentials
     state: StateFolder | None
+    notes_records: bool = False
+    generators: Sequence[InheritedGenerator] = ()
+    has_lost_threads: bool = False
+    """Loading the flow started threads, which no fork has."""
 
     def connector_context(self, replica: Peer, step: str) -> Context:
         nodes = [one.node for one in self.deployment.specs[replica.operator].initial_replicas]

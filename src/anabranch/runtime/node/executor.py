@@ -1,6 +1,7 @@
 """Carries out the work that a replica asks for: reading, snapshots and moving keyed state."""
 
 import itertools
+import secrets
 import time
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -14,6 +15,7 @@ from anabranch.protocol.events import Done
 from anabranch.protocol.messages import Peer
 from anabranch.runtime.net.control import PartSaved
 from anabranch.runtime.node.context import RunContext
+from anabranch.runtime.node.generators import branch_seeded, renew_unseeded
 from anabranch.runtime.snapshots.storage import is_current, write_part
 
 _TRUSTED_SECONDS = 0.5
@@ -27,6 +29,7 @@ class WorkExecutor:
         self._final_groups: bytes | None = None
         self._folder, self._me, self._on_saved = context.state, me, on_saved
         self._epoch, self._part_numbers = 0, itertools.count()
+        renew_unseeded(context.generators)
         try:
             self.chain = OperatorChain(context.stages[me.operator])
         except RunError as error:
@@ -36,6 +39,10 @@ class WorkExecutor:
                 f"{error}\nThis was a copy that {me.operator!r} made of itself under load. If its "
                 "setup can run only once, give the step replicas=1."
             ) from None
+        if is_copy:
+            branch_seeded(context.generators, secrets.token_hex())
+        elif me.index and context.stages[me.operator].in_edges:
+            branch_seeded(context.generators, f"{me.operator} {me.index}")
         saved = {} if is_copy else context.saved_state(me)
         self.check_is_current()
         if state := self.chain.first.state:
@@ -45,9 +52,9 @@ class WorkExecutor:
 
     def check_is_current(self) -> None:
         """Raise if a later start owns the state folder: a host taken for dead can wake up."""
-        self.trusted_until = time.time() + _TRUSTED_SECONDS
         if self._folder and not is_current(self._folder):
             raise RunError(f"{self._folder.path}: another run has taken the state folder over.")
+        self.trusted_until = time.time() + _TRUSTED_SECONDS
 
     def perform(self, work: effects.Work, must_answer: bool) -> Done | None:
         """Do any work but `Process`, which goes straight to the chain. The caller adds timings.

@@ -4,24 +4,31 @@ It has the flow loaded, so a new replica costs one fork. It decides nothing abou
 """
 
 import contextlib
+import errno
 import itertools
+import mmap
 import os
 import signal
 import socket
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
+from anabranch.model.errors import RunError
 from anabranch.model.network import Node
 from anabranch.model.placement.rules import overfull
 from anabranch.protocol.messages import Peer, WireMessage
 from anabranch.runtime import processes
 from anabranch.runtime.net import control
-from anabranch.runtime.net.reactor import Connection, Reactor, open_listener
+from anabranch.runtime.net.reactor import Connection, Reactor, address_of, open_listener
 from anabranch.runtime.node import worker
 from anabranch.runtime.node.context import RunContext
-from anabranch.runtime.snapshots.storage import is_current
+from anabranch.runtime.node.diagnosis import TraceFile
+from anabranch.runtime.node.stalls import Child, StallDetector
+from anabranch.runtime.snapshots.storage import is_current, why_unreadable
 
 _MOST_UNSENT_BYTES = 2**20
+_PING_SECONDS, _FIND_FOLDER_SECONDS = 1.0, 3.0
 
 
 @dataclass
@@ -31,12 +38,6 @@ class _CopyRequest:
     parent: Connection
     unready: int = 0
     copies: list[Peer] = field(default_factory=list)
-
-
-@dataclass
-class _Child:
-    replica: Peer
-    connection: Connection
 
 
 class Host:
@@ -50,9 +51,14 @@ class Host:
             self._reactor.connect(supervisor),
             self._reactor.connect(supervisor),
         )
-        self._reactor.send(self._supervisor, control.HostUp(node.name, listener.getsockname()))
+        self._reactor.send(self._supervisor, control.HostUp(node.name, address_of(listener)))
         self._reactor.send(self._keep_alive, control.KeepAlive(node.name))
-        self._children: dict[int, _Child] = {}
+        self._children: dict[int, Child] = {}
+        self._detector = StallDetector(node.name, context.has_lost_threads)
+        self._stalls: dict[str, str] = {}
+        self._next_ping = 0.0
+        self._notes_records = mmap.mmap(-1, 1)  # The replicas share this byte.
+        self._notes_records[0] = context.notes_records
         self._requests: dict[Connection, _CopyRequest] = {}
         self._initial_replicas: list[Peer] = []
         self._reports: dict[int, control.ReplicaReport] = {}
@@ -69,19 +75,44 @@ class Host:
         signal.set_wakeup_fd(self._waker.fileno(), warn_on_full_buffer=False)
         try:
             while not self._supervisor.closed and not self._keep_alive.closed:
-                for connection, message in self._reactor.poll(None):
+                for connection, message in self._reactor.poll(_PING_SECONDS):
                     self._receive(connection, message)
                 self._reap()
+                self._look_for_stalls()
                 self._reactor.write()
                 self._pass_reports_on(is_urgent=False)
+        except OSError as error:
+            text = f"the host of node {self._node.name} failed: {processes.explain(error)}."
+            self._reactor.send(self._supervisor, control.Failed(text))
+            self._reactor.write()
         finally:
             self._clear_up()
 
+    def _look_for_stalls(self) -> None:
+        if (now := time.monotonic()) < self._next_ping:
+            return
+        self._next_ping = now + _PING_SECONDS
+        causes = self._detector.causes(self._children, now)
+        if causes != self._stalls and not self._supervisor.unsent:
+            self._stalls = causes
+            self._reactor.send(self._supervisor, control.Stalls(self._node.name, causes))
+        for child in self._children.values():
+            if child.asked_at is None:
+                child.asked_at = now
+                self._reactor.send(child.connection, control.Ping())
+
+    def _owns_state(self, seconds: float) -> bool:
+        try:
+            return not self._context.state or is_current(self._context.state, seconds)
+        except RunError:
+            return False
+
     def _start_initial_replicas(self) -> None:
-        if (state := self._context.state) and not is_current(state):
+        if (state := self._context.state) and not self._owns_state(_FIND_FOLDER_SECONDS):
+            why = why_unreadable(state) or "it has another by that name"
             text = (
-                f"{state.path}: node {self._node.name} does not see this folder. All nodes must "
-                "share it under the same path, as by NFS."
+                f"{state.path}: node {self._node.name} does not see this folder: {why}. All nodes "
+                "must share it under the same path, as by NFS."
             )
             self._reactor.send(self._supervisor, control.Failed(text, "input"))
             return
@@ -90,10 +121,14 @@ class Host:
                 if initial.node == self._node.name:
                     self._initial_replicas.append(self._spawn(initial.peer))
         except OSError as error:
-            text = f"cannot start a replica on {self._node.name}: {error}"
+            text = f"cannot start a replica on {self._node.name}: {processes.explain(error)}."
             self._reactor.send(self._supervisor, control.Failed(text))
 
     def _receive(self, connection: Connection, message: WireMessage | None) -> None:
+        if isinstance(message, control.Ready | control.Ping):
+            for child in self._children.values():
+                if child.connection is connection:
+                    child.note_answer()
         match message:
             case control.HostAddresses(hosts):
                 self._context = replace(self._context, hosts=hosts)
@@ -110,6 +145,19 @@ class Host:
                 self._reactor.disconnect(connection)
             case None if connection in self._requests:
                 self._cancel(self._requests.pop(connection))
+            case control.CheckLink(link):
+                other = self._reactor.connect(self._context.hosts[link[1]])
+                self._reactor.send(other, control.LinkWorks(link))
+            case control.LinkWorks():
+                self._reactor.disconnect(connection)
+                if not self._supervisor.unsent:
+                    self._reactor.send(self._supervisor, message)
+            case control.Failed():
+                self._pass_reports_on(is_urgent=True)
+                self._reactor.send(self._supervisor, self._with_its_cause(message))
+            case control.Commit():
+                self._notes_records[0] = False
+                self._tell(message)
             case control.ReplicaReport(replica):
                 self._reports[replica.id] = message
                 self._pass_reports_on(is_urgent=message.last)
@@ -124,6 +172,20 @@ class Host:
                 self._tell(message, replica_id)
             case _ if isinstance(message, control.ToReplicas):
                 self._tell(message)
+
+    def _with_its_cause(self, failure: control.Failed) -> control.Failed:
+        """A replica's failure may come from this node's limits, or from its state folder."""
+        if failure.fault not in ("error", "input"):
+            return failure
+        if (strerror := os.strerror(errno.EMFILE)) in failure.text:
+            limit = f"on {self._node.name}, {processes.explain(OSError(errno.EMFILE, strerror))}."
+            is_internal = failure.text.startswith("Traceback")
+            return control.Failed(limit if is_internal else f"{failure.text}\nHere {limit}")
+        # Connectors keep files there too. Going back to the snapshot mends what they half wrote.
+        if (state := self._context.state) and (why := why_unreadable(state)):
+            text = f"node {self._node.name} could not read the state folder {state.path} ({why})"
+            return control.Failed(text, "crash")
+        return failure
 
     def _pass_reports_on(self, is_urgent: bool) -> None:
         """Only each replica's latest report is kept, so a frozen supervisor costs no memory."""
@@ -146,13 +208,16 @@ class Host:
             return asked.parent.child(id, node.name, address, asked.is_replacement)
 
         # If the system refuses a process, the flow goes on with the replicas that it has.
-        with contextlib.suppress(OSError):
+        try:
             for _ in range(asked.count):
                 present = [operators[child.replica.operator] for child in self._children.values()]
                 if overfull(node, [*present, operators[asked.parent.operator]]):
                     break
                 request.copies.append(self._spawn(copy_of_parent, is_copy=True))
                 request.unready += 1
+                self._detector.note_copy(asked.parent.operator)
+        except OSError as error:
+            self._detector.note_refusal(asked.parent.operator, error, time.monotonic())
         self._deliver_if_ready(request)
 
     def _cancel(self, request: _CopyRequest) -> None:
@@ -160,7 +225,7 @@ class Host:
             if child.replica in request.copies:
                 os.kill(pid, signal.SIGKILL)
                 os.waitpid(pid, 0)
-                del self._children[pid]
+                self._children.pop(pid).trace.close()
 
     def _deliver_if_ready(self, request: _CopyRequest) -> None:
         if not request.unready:
@@ -170,38 +235,57 @@ class Host:
         self, new_peer: Callable[[int, control.Address], Peer], is_copy: bool = False
     ) -> Peer:
         ours, theirs = socket.socketpair()
-        with open_listener(self._address) as listener, theirs:
-            replica = new_peer(next(self._ids), listener.getsockname())
-            connection = self._reactor.adopt(ours)
+        connection = self._reactor.adopt(ours)
+        with contextlib.ExitStack() as on_failure, theirs:
+            on_failure.callback(self._reactor.disconnect, connection)
+            trace = on_failure.enter_context(contextlib.closing(TraceFile()))
+            listener = on_failure.enter_context(open_listener(self._address))
+            replica = new_peer(next(self._ids), address_of(listener))
 
             def become_replica() -> int:
                 signal.set_wakeup_fd(-1)
                 signal.signal(signal.SIGCHLD, signal.SIG_DFL)
                 self._waker.close()
                 self._reactor.close()
-                return worker.work(self._context, replica, is_copy, listener, theirs)
+                for sibling in self._children.values():
+                    sibling.trace.close()
+                trace.receive_stacks()
+                context = self._context
+                if self._notes_records[0]:
+                    stages, name = context.stages, replica.operator
+                    stage = trace.noting_records(stages[name], self._notes_records)
+                    context = replace(context, stages={**stages, name: stage})
+                return worker.work(context, replica, is_copy, listener, theirs)
 
-            self._children[processes.fork(become_replica)] = _Child(replica, connection)
+            pid = processes.fork(become_replica)
+            self._children[pid] = Child(replica, connection, trace, time.monotonic())
+            on_failure.pop_all()
+        listener.close()
         return replica
 
     def _reap(self) -> None:
         while self._children and (ended := os.waitpid(-1, os.WNOHANG))[0]:
-            replica = self._children.pop(ended[0]).replica
+            child = self._children.pop(ended[0])
+            replica, trace = child.replica, child.trace
             code = os.waitstatus_to_exitcode(ended[1])
             if code not in (worker.EXIT_FINISHED, worker.EXIT_FAILED):
                 who = f"a replica of step {replica.operator!r} on {replica.node}"
+                clues = [f"It was at {place}."] if (place := trace.place()) else []
+                if self._notes_records[0] and (record := trace.record()):
+                    clues.append(record)
+                text = f"{who} {processes.describe_exit(code)}"
                 self._reactor.send(
-                    self._supervisor,
-                    control.Failed(f"{who} {processes.describe_exit(code)}", "crash"),
+                    self._supervisor, control.Failed(text, "crash", clue=" ".join(clues))
                 )
+            trace.close()
 
     def _clear_up(self) -> None:
         for pid in self._children:
             os.kill(pid, signal.SIGKILL)
         for pid in self._children:
             os.waitpid(pid, 0)
-        if self._context.state and not is_current(self._context.state):
-            return  # The sinks belong to other replicas by now.
+        if not self._owns_state(0):
+            return  # The sinks may belong to other replicas by now.
         for replica in self._initial_replicas:
             for step in self._context.stages[replica.operator].steps:
                 if step.kind == "sink":

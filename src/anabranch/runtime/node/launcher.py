@@ -14,7 +14,9 @@ import select
 import signal
 import socket
 import sys
+import threading
 from functools import partial
+from pathlib import Path
 
 from anabranch.flow.errors import users_traceback
 from anabranch.flow.loading import load_flow
@@ -24,7 +26,9 @@ from anabranch.runtime import processes
 from anabranch.runtime.launch import Launch
 from anabranch.runtime.net.control import Failed
 from anabranch.runtime.net.reactor import Reactor
+from anabranch.runtime.node import forking
 from anabranch.runtime.node.context import RunContext
+from anabranch.runtime.node.generators import find_generators
 from anabranch.runtime.node.host import Host
 
 _GRACE_SECONDS = 1.0
@@ -42,7 +46,10 @@ def main() -> None:
         return
     # Every descendant holds `alive`, so `all_gone` turns readable when the last one has exited.
     all_gone, alive = os.pipe()
-    loader = processes.fork(partial(_load_and_host, launch, lifeline))
+    try:
+        loader = processes.fork(partial(_load_and_host, launch, lifeline))
+    except OSError as error:
+        sys.exit(_fail(launch, f"cannot start the workers: {processes.explain(error)}."))
     os.close(alive)
     select.select([lifeline.fileno(), all_gone], [], [])
     if select.select([all_gone], [], [], _GRACE_SECONDS)[0]:
@@ -58,7 +65,9 @@ def _load_and_host(launch: Launch, lifeline: socket.socket) -> int:
         sys.stdout.reconfigure(line_buffering=True)
     try:
         if isinstance(launch.flow, str):
+            file = Path(launch.flow).absolute()
             flow = load_flow(launch.flow, launch.args)
+            forking.let_spawned_processes_import(file)
         else:
             flow = pickle.loads(launch.flow)
         stages = stages_of(flow)
@@ -69,26 +78,46 @@ def _load_and_host(launch: Launch, lifeline: socket.socket) -> int:
                 "the file built other steps this time; it must always build the same"
             )
     except BaseException as error:
-        reactor = Reactor(launch.credentials)
-        text = f"the workers could not load the flow:\n{users_traceback(error)}"
-        reactor.send(reactor.connect(launch.supervisor), Failed(text))
-        reactor.flush()
-        return 1
-    context = RunContext(stages, launch.deployment, {}, launch.credentials, launch.state)
+        return _fail(launch, f"the workers could not load the flow:\n{users_traceback(error)}")
+    forking.end_openmp_threads()
+    context = RunContext(
+        stages,
+        launch.deployment,
+        {},
+        launch.credentials,
+        launch.state,
+        launch.notes_records,
+        find_generators(),
+        has_lost_threads=threading.active_count() > 1,
+    )
 
     def become_host(node: Node) -> int:
-        Host(context, node, launch.addresses[node.name], launch.supervisor).serve()
+        try:
+            host = Host(context, node, launch.addresses[node.name], launch.supervisor)
+        except OSError as error:
+            return _fail(launch, f"cannot start a host on {node.name}: {processes.explain(error)}.")
+        host.serve()
         _end_group_if_orphaned(loader)
         return 0
 
     processes.flush_files()
     gc.freeze()  # The collector would otherwise touch, and so copy, every shared page.
     nodes = [node for node in launch.deployment.nodes if node.name in launch.addresses]
-    hosts = [processes.fork(partial(become_host, node)) for node in nodes]
+    try:
+        hosts = [processes.fork(partial(become_host, node)) for node in nodes]
+    except OSError as error:
+        return _fail(launch, f"cannot start a host: {processes.explain(error)}.")
     for host in hosts:
         os.waitpid(host, 0)
     _end_group_if_orphaned(watchdog)
     return 0
+
+
+def _fail(launch: Launch, text: str) -> int:
+    reactor = Reactor(launch.credentials)
+    reactor.send(reactor.connect(launch.supervisor), Failed(text))
+    reactor.flush()
+    return 1
 
 
 def _end_group_if_orphaned(parent: int) -> None:

@@ -4,6 +4,7 @@ manifest.json   replaced in one step, which is what completes a snapshot
 parts/          a file for each replica and snapshot
 connectors/     each connector's own files
 generation      a token that changes at each restart; a process with an older one writes nothing
+replicas.json   how many replicas each operator had on each node; only a hint
 lock            held by the supervisor, and by the run's other processes on its machine
 """
 
@@ -14,7 +15,7 @@ import os
 import secrets
 import time
 import zlib
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 from urllib.parse import quote
 
@@ -25,10 +26,13 @@ from anabranch.formats.output import sync_file, sync_folder, write_atomically
 from anabranch.formats.parsing.fields import FORMAT
 from anabranch.formats.parsing.text import PathLike
 from anabranch.model.errors import InputError, RunError
+from anabranch.model.placement.loads import Placement
 from anabranch.runtime.net.control import PartFile, StateFolder
+from anabranch.runtime.snapshots.dropping import DroppedFolders
+from anabranch.runtime.snapshots.retries import retried
 
 _MANIFEST, _PARTS, _CONNECTORS = "manifest.json", "parts", "connectors"
-_GENERATION = "generation"
+_GENERATION, _REPLICAS = "generation", "replicas.json"
 # The processes of a killed run take a moment to exit and release the lock.
 _LOCK_SECONDS = 3.0
 
@@ -50,9 +54,14 @@ class SnapshotStorage:
             self.lock = (self.folder / "lock").open("ab")
         except OSError as error:
             raise InputError(f"{folder}: cannot keep state there: {error.strerror}.") from None
+        self._stored = Manifest()
+        """The manifest on disk. It differs from `manifest` while a drop is not yet final."""
+        self._to_drop: set[str] = set()
+        self._dropped: DroppedFolders | None = None
         try:
             self._take_lock()
-            self.manifest = self._read()
+            self.manifest = self._stored = self._read()
+            self._dropped_folders().put_back()
         except BaseException:
             self.lock.close()
             raise
@@ -61,35 +70,84 @@ class SnapshotStorage:
         for part in self.manifest.parts:
             _read_part(self.folder, part)
 
+    @contextlib.contextmanager
+    def dropping(self, steps: Collection[str]) -> Iterator[None]:
+        """In here, the manifest that drops these steps stays in memory, until the next is saved."""
+        self._to_drop = self.manifest.steps.keys() & steps
+        try:
+            yield
+        finally:
+            self._to_drop = set()
+        if self._dropped:
+            self._dropped.resume(steps)
+
+    def undo_drop(self) -> None:
+        """Does nothing once a snapshot has made the drop final."""
+        if self._dropped:
+            with contextlib.suppress(OSError):  # The next start does it then.
+                self._dropped.put_back()
+
+    def read_replicas(self) -> Placement:
+        try:
+            content = (self.folder / _REPLICAS).read_bytes()
+            return msgspec.json.decode(content, type=dict[str, dict[str, int]])
+        except (OSError, ValueError, msgspec.DecodeError):
+            return {}
+
+    def save_replicas(self, replicas: Placement) -> None:
+        with contextlib.suppress(OSError):
+            (self.folder / _REPLICAS).write_text(json.dumps(replicas))
+
     def save(self, manifest: Manifest) -> None:
         """Complete a snapshot. The previous one stays valid until the manifest is replaced."""
+        if self._to_drop and self._to_drop.isdisjoint(manifest.steps):
+            self._dropped = self._dropped_folders()
+            self._dropped.set_aside(self._to_drop)
+            self.manifest, self._to_drop = manifest, set()
+            return
         body = msgspec.to_builtins(manifest)
         text = json.dumps({"format": FORMAT, "checksum": _checksum(body), **body}, indent=1)
-        try:
+
+        def write() -> None:
             sync_folder(self.folder / _PARTS)
             write_atomically(self.folder / _MANIFEST, text.encode())
             sync_folder(self.folder)
+
+        try:
+            retried(self.folder, write)
         except OSError as error:
             raise _unwritable(self.folder, error) from None
-        old, self.manifest = self.manifest, manifest
+        old, self.manifest, self._stored = self._stored, manifest, manifest
+        if self._dropped:
+            self._dropped.discard()
+            self._dropped = None
         for name in {part.name for part in old.parts} - {part.name for part in manifest.parts}:
-            (self.folder / _PARTS / name).unlink(missing_ok=True)
+            with contextlib.suppress(OSError):  # The next start removes what is left.
+                (self.folder / _PARTS / name).unlink()
 
     def new_generation(self) -> StateFolder:
         """Fence off all earlier replicas, and remove the parts of incomplete snapshots."""
         generation = secrets.token_hex(4)
-        try:
+        kept = {part.name for part in (*self.manifest.parts, *self._stored.parts)}
+
+        def write() -> None:
             # Overwritten in place, which works even on a full disk.
             descriptor = os.open(self.folder / _GENERATION, os.O_WRONLY | os.O_CREAT, 0o666)
             with os.fdopen(descriptor, "w") as file:
                 file.write(generation)
+            for path in (self.folder / _PARTS).glob("*.part"):
+                if path.name not in kept:
+                    path.unlink()
+
+        try:
+            retried(self.folder, write)
         except OSError as error:
             raise _unwritable(self.folder, error) from None
-        kept = {part.name for part in self.manifest.parts}
-        for path in (self.folder / _PARTS).glob("*.part"):
-            if path.name not in kept:
-                path.unlink()
         return StateFolder(str(self.folder), self.manifest.parts, generation)
+
+    def _dropped_folders(self) -> DroppedFolders:
+        checksum = _checksum(msgspec.to_builtins(self._stored))
+        return DroppedFolders(self.folder / _CONNECTORS, checksum)
 
     def _take_lock(self) -> None:
         deadline = time.monotonic() + _LOCK_SECONDS
@@ -109,10 +167,12 @@ class SnapshotStorage:
             stated, checksum = body.pop("format"), body.pop("checksum", None)
             if stated == FORMAT and checksum == _checksum(body):
                 return msgspec.convert(body, Manifest)
-        except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
-            raise _damaged(
-                path, getattr(error, "strerror", None) or "it cannot be parsed"
-            ) from None
+        except FileNotFoundError as error:
+            raise _damaged(path, error.strerror) from None
+        except OSError as error:
+            raise InputError(_unreadable(path, error)) from None
+        except (ValueError, KeyError, TypeError, AttributeError):
+            raise _damaged(path, "it cannot be parsed") from None
         if stated != FORMAT:
             raise InputError(
                 f"{path}: this release reads format {FORMAT}, not {stated}. Upgrade Anabranch."
@@ -120,20 +180,34 @@ class SnapshotStorage:
         raise _damaged(path, "its checksum is wrong")
 
 
-def is_current(state: StateFolder) -> bool:
+def is_current(state: StateFolder, seconds: float | None = None) -> bool:
+    """Whether no later start owns the folder. Raises `RunError` if it stays unreadable."""
     try:
-        return Path(state.path, _GENERATION).read_text() == state.generation
-    except OSError:
-        return False
+        generation = retried(state.path, Path(state.path, _GENERATION).read_bytes, seconds)
+    except OSError as error:
+        raise RunError(_unreadable(state.path, error)) from None
+    return generation == state.generation.encode()
+
+
+def why_unreadable(state: StateFolder) -> str | None:
+    try:
+        Path(state.path, _GENERATION).read_bytes()
+    except OSError as error:
+        return error.strerror
+    return None
 
 
 def write_part(folder: str, name: str, saved: Mapping[str, StatePieces]) -> PartFile:
     content, path = msgspec.msgpack.encode(saved), Path(folder, _PARTS, f"{name}.part")
-    try:
+
+    def write() -> None:
         # A part needs no rename, since nothing reads it until the manifest lists it.
         with path.open("wb") as file:
             file.write(content)
             sync_file(file)
+
+    try:
+        retried(folder, write)
     except OSError as error:
         with contextlib.suppress(OSError):
             path.unlink()  # Give a full disk its space back.
@@ -162,10 +236,17 @@ def connector_folder(folder: str, step: str, index: int) -> Path:
 
 def _read_part(folder: Path, part: PartFile) -> bytes:
     path = folder / _PARTS / part.name
+
+    def read() -> bytes:
+        # Listing fails if the whole folder is away, which tells that from a lost part.
+        if not path.exists() and path not in path.parent.iterdir():
+            raise _damaged(path, "the file is missing")
+        return path.read_bytes()
+
     try:
-        content = path.read_bytes()
+        content = retried(folder, read)
     except OSError as error:
-        raise _damaged(path, error.strerror) from None
+        raise RunError(_unreadable(path, error)) from None
     if zlib.crc32(content) != part.checksum:
         raise _damaged(path, "its checksum is wrong")
     return content
@@ -179,6 +260,13 @@ def _damaged(path: Path, why: str | None) -> InputError:
     return InputError(
         f"{path}: the snapshot is damaged: {why}. Nothing was changed. Restore the folder from a "
         "backup, or remove it to start over."
+    )
+
+
+def _unreadable(path: PathLike, error: OSError) -> str:
+    return (
+        f"{path}: cannot read the saved state: {error.strerror}. Once it can be read again, the "
+        "same command goes on from the last snapshot."
     )
 
 

@@ -2,6 +2,7 @@
 
 import sys
 import time
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -12,9 +13,10 @@ from anabranch.runtime.clusters.local import Cluster
 from anabranch.runtime.launch import Deployment, Launch, StageRewrite
 from anabranch.runtime.net import control
 from anabranch.runtime.net.credentials import Credentials
-from anabranch.runtime.net.reactor import SILENCE_SECONDS, Connection, Reactor
-from anabranch.runtime.snapshots.coordinator import SnapshotCoordinator
+from anabranch.runtime.net.reactor import SILENCE_SECONDS, Connection, Reactor, address_of
+from anabranch.runtime.snapshots.coordinator import SnapshotCoordinator, stateful_steps
 from anabranch.runtime.snapshots.storage import SnapshotStorage
+from anabranch.runtime.supervisor.detour import Detour
 from anabranch.runtime.supervisor.plan_watcher import PlanWatcher
 from anabranch.runtime.supervisor.status import StatusCollector
 
@@ -25,9 +27,9 @@ _WAIT_FOR_THE_CAUSE_SECONDS = 2.0
 class CrashError(RunError):
     """A process died or was cut off, through no error that it could report."""
 
-    def __init__(self, text: str, cut: tuple[str, str] | None = None) -> None:
+    def __init__(self, text: str, cut: tuple[str, str] | None = None, clue: str = "") -> None:
         super().__init__(text)
-        self.cut = cut
+        self.cut, self.clue = cut, clue
 
 
 @dataclass(frozen=True)
@@ -48,11 +50,19 @@ class Attempt:
         deployment: Deployment,
         collector: StatusCollector,
         snapshots: SnapshotCoordinator | None,
+        detour: Detour | None = None,
+        notes_records: bool = False,
     ) -> None:
+        self.healed: str | None = None
+        """What works again, if the attempt suspends the flow so that it can be placed anew."""
+        self.has_finished = False
         self.is_stopping = False
         """The sources were told to stop before their input ended."""
         self._job, self._deployment, self._collector = job, deployment, collector
-        self._snapshots = snapshots
+        self._snapshots, self._detour, self._notes_records = snapshots, detour, notes_records
+        self._stateful = stateful_steps(job.stages, deployment)
+        self._saved_pieces, self._final_pieces = Counter[str](), Counter[str]()
+        self._snapshot_began_at, self._is_last_snapshot = 0.0, False
         self._credentials = Credentials.new(job.tls)
         self._reactor = Reactor(self._credentials)
         self._hosts: dict[str, Connection] = {}
@@ -65,7 +75,7 @@ class Attempt:
         self._consequence: tuple[float, str] | None = None
 
     def run(
-        self, store: SnapshotStorage | None, signals: Sequence[int], on_turn: Callable[[], object]
+        self, store: SnapshotStorage | None, signals: Sequence[float], on_turn: Callable[[], object]
     ) -> None:
         job, state = self._job, store.new_generation() if store else None
         if job.plan_watcher:
@@ -73,11 +83,11 @@ class Attempt:
         try:
             listener = job.cluster.open_listener()
             self._reactor.listen(listener)
-            address, args = listener.getsockname(), list(job.args)
+            address, args = address_of(listener), list(job.args)
             launch = Launch(
                 job.flow, args, sys.path, self._deployment, address, self._credentials, state
             )
-            launch = replace(launch, rewrite=job.rewrite)
+            launch = replace(launch, rewrite=job.rewrite, notes_records=self._notes_records)
             job.cluster.start(launch, [store.lock.fileno()] if store else [])
             while not self._closing or self._uncommitted:
                 on_turn()
@@ -116,6 +126,12 @@ class Attempt:
                 self._collector.note_action(message)
             case control.PartSaved() if self._snapshots:
                 self._snapshots.note(message)
+                pieces = self._final_pieces if message.is_final else self._saved_pieces
+                pieces.update({step: len(ids) for step, ids in message.part.pieces.items()})
+            case control.Stalls(node, causes):
+                self._collector.stalls[node] = causes
+            case control.LinkWorks(link) if self._detour:
+                self._detour.note_answer(link, time.monotonic())
             case control.Committed(replica):
                 self._uncommitted.discard(replica)
             case control.Description(text):
@@ -124,8 +140,8 @@ class Attempt:
                 raise InputError(text)
             case control.Failed(text, "error"):
                 raise RunError(text)
-            case control.Failed(text, "crash", cut):
-                raise CrashError(text, cut)
+            case control.Failed(text, "crash", cut, clue):
+                raise CrashError(text, cut, clue)
             case control.Failed(text):
                 self._suspect(text)
             case None if connection in self._nodes:
@@ -137,7 +153,7 @@ class Attempt:
         deadline = time.monotonic() + _WAIT_FOR_THE_CAUSE_SECONDS
         self._consequence = self._consequence or (deadline, text)
 
-    def _advance(self, signals: Sequence[int]) -> None:
+    def _advance(self, signals: Sequence[float]) -> None:
         deployment, plan_watcher = self._deployment, self._job.plan_watcher
         if plan_watcher and self._started and not signals:
             for message in plan_watcher.advance(deployment, self._collector.working):
@@ -164,8 +180,11 @@ class Attempt:
             # A replica outlasts its predecessors, so when the sinks are done, every copy is too.
             last = control.LAST_EPOCH
             if not self._snapshots or self._snapshots.complete(last, time.monotonic()):
+                self.has_finished = True
                 self._commit(last, is_last=True)
         elif self._snapshots:
+            if self._detour and not self.healed and not signals:
+                self._check_detour(self._detour)
             self._take_snapshots(self._snapshots, bool(signals))
         elif signals and not self.is_stopping:
             self.is_stopping = True
@@ -175,12 +194,34 @@ class Attempt:
         now = time.monotonic()
         if (epoch := snapshots.pending_epoch) and snapshots.complete(epoch, now):
             self._collector.note_snapshot()
-            self._commit(epoch, is_last=self.is_stopping)
-        elif not snapshots.pending_epoch and (must_stop or snapshots.is_due(now)):
-            self.is_stopping = must_stop
-            self._tell_hosts(control.BeginSnapshot(snapshots.begin(now), self.is_stopping))
+            self._commit(epoch, self._is_last_snapshot)
+        elif not snapshots.pending_epoch and (must_stop or self.healed or snapshots.is_due(now)):
+            self.is_stopping, self._is_last_snapshot = must_stop, must_stop or bool(self.healed)
+            self._snapshot_began_at = now
+            self._saved_pieces.clear()
+            self._tell_hosts(control.BeginSnapshot(snapshots.begin(now), self._is_last_snapshot))
+        elif snapshots.pending_epoch and now > self._snapshot_began_at + control.STALL_SECONDS:
+            saved = self._saved_pieces + self._final_pieces
+            missing = [name for name, step in self._stateful.items() if saved[name] < step.pieces]
+            cause = (
+                f"a snapshot has waited over {control.STALL_SECONDS:g} s to get this far, and no "
+                "output is committed until it does"
+            )
+            self._collector.snapshot_stall = dict.fromkeys(missing[:1], cause)
+
+    def _check_detour(self, detour: Detour) -> None:
+        now = time.monotonic()
+        if detour.missed and (absent := self._job.cluster.absent()) is not None:
+            for node in detour.missed.difference(absent):
+                detour.note_answer(node, now)
+        if detour.is_check_due(now):
+            for link in detour.cut:
+                if self._hosts.keys() >= set(link):
+                    self._reactor.send(self._hosts[link[0]], control.CheckLink(link))
+            self.healed = detour.take_healed()
 
     def _commit(self, epoch: int, is_last: bool) -> None:
+        self._collector.snapshot_stall = {}
         self._closing = is_last
         self._tell_hosts(control.Commit(epoch, is_last))
 

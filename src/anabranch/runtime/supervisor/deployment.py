@@ -1,6 +1,7 @@
 """Which replicas a run starts with: at first, after a loss, and under a new plan."""
 
 import os
+from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 
@@ -12,7 +13,7 @@ from anabranch.model.network import Network, Node
 from anabranch.model.pipeline import MAX_REPLICAS, Pipeline
 from anabranch.model.placement.loads import Placement, replica_counts
 from anabranch.model.placement.plan import Plan
-from anabranch.model.placement.rules import allowances
+from anabranch.model.placement.rules import allowances, overfull
 from anabranch.protocol.autoscale.policy import Scaling
 from anabranch.protocol.operator_spec import SizeRange, can_rescale, operator_specs
 from anabranch.protocol.placement.view import placement_views
@@ -34,26 +35,38 @@ class Deployer:
         plan: Plan | None = None,
         slots: int | None = None,
     ) -> None:
-        """Without `scaling`, replicas stay where they are and split evenly, as a plan assumes."""
-        self.plan = plan
+        """Without `scaling`, replicas stay where they are."""
+        self.plan = self.own_plan = plan
+        """The plan in use, and the one for when no node or link is missing."""
         self._stages, self._pipeline, self._network = stages, pipeline, network
         self._scaling, self._slots = scaling, slots
 
     def deployment(
-        self, absent: Collection[str] = (), cut: Collection[tuple[str, str]] = ()
+        self,
+        absent: Collection[str] = (),
+        cut: Collection[tuple[str, str]] = (),
+        earlier: Placement | None = None,
     ) -> Deployment:
-        """The plan stands unless it needs an absent node or a cut link."""
+        """The flow's own plan stands unless it needs an absent node or a link is cut.
+
+        Steps that scale start with as many replicas as they had `earlier`, as far as there is room.
+        """
         if not self._network:
-            return self._on_one_host()
+            return self._on_one_host(earlier or {})
         network = _without(self._network, absent, cut)
-        used = (
-            {node for nodes in self.plan.placement.values() for node in nodes} if self.plan else ()
-        )
-        if not self.plan or cut or not set(absent).isdisjoint(used):
+        if self.own_plan and not cut and self.own_nodes.isdisjoint(absent):
+            self.plan = self.own_plan
+        else:
             self._refuse_pins_to(absent)
             self.plan = self._planned(network)
+            self.own_plan = self.own_plan or self.plan
         nodes = [node for node in network.nodes if node.slots]
-        return self._deploy(self._pipeline, nodes, self.plan.placement, network)
+        return self._deploy(self._pipeline, nodes, self.plan.placement, network, earlier or {})
+
+    @property
+    def own_nodes(self) -> set[str]:
+        placement = self.own_plan.placement if self.own_plan else {}
+        return {node for nodes in placement.values() for node in nodes}
 
     def read_plan(self, given: PlacementSource) -> Plan:
         assert self._network
@@ -85,7 +98,7 @@ class Deployer:
             if lost and (allowance.exact or len(lost) == len(allowance.room)):
                 raise NoPlacementError(f"{name!r} is pinned to {listing(lost)}.")
 
-    def _on_one_host(self) -> Deployment:
+    def _on_one_host(self, earlier: Placement) -> Deployment:
         """Pins, labels and resources speak of a network's nodes, so they do not apply here."""
         operators = {
             name: replace(operator, resources={}, max_per_node=None)
@@ -103,10 +116,15 @@ class Deployer:
                 f"{counted(slots, 'slot')}. Give it at least {needed}, or fuse steps."
             )
         pipeline = replace(self._pipeline, operators=operators)
-        return self._deploy(pipeline, [Node(LOCAL_NODE, slots)], placement, None)
+        return self._deploy(pipeline, [Node(LOCAL_NODE, slots)], placement, None, earlier)
 
     def _deploy(
-        self, pipeline: Pipeline, nodes: list[Node], placement: Placement, network: Network | None
+        self,
+        pipeline: Pipeline,
+        nodes: list[Node],
+        placement: Placement,
+        network: Network | None,
+        earlier: Placement,
     ) -> Deployment:
         # The origin of a pipeline is of no use to a worker, and may hold the user's code.
         pipeline, scaling = Pipeline(pipeline.name, pipeline.operators), self._scaling
@@ -123,8 +141,10 @@ class Deployer:
                 ranges[name] = least, most
         anchored = [name for name, stage in self._stages.items() if stage.has_connector]
         views = placement_views(pipeline, network, placement, anchored) if network else {}
-        even = () if scaling else pipeline.operators
-        specs = operator_specs(pipeline, placement, scaling, ranges, views, even)
+        # A plan's link loads hold only if each replica of a fixed operator gets the same share.
+        even = pipeline.operators.keys() - ranges.keys() if network else ()
+        grown = _grown(pipeline, nodes, placement, network, ranges, earlier)
+        specs = operator_specs(pipeline, grown, scaling, ranges, views, even)
         for name, spec in specs.items():
             windowing = self._stages[name].steps[0].windowing
             lateness = windowing.lateness / 1e6 if windowing else None
@@ -133,6 +153,40 @@ class Deployer:
             limits = replace(spec.limits, has_call_cost=has_call_cost)
             specs[name] = replace(spec, lateness=lateness, placement_view=view, limits=limits)
         return Deployment(nodes, pipeline, placement, specs)
+
+
+def _grown(
+    pipeline: Pipeline,
+    nodes: list[Node],
+    placement: Placement,
+    network: Network | None,
+    ranges: Mapping[str, SizeRange],
+    earlier: Placement,
+) -> Placement:
+    """Add replicas up to the `earlier` sizes, where they were or else on the planned nodes."""
+    grown = {name: Counter(counts) for name, counts in placement.items()}
+    by_name = {node.name: node for node in nodes}
+    allowed = allowances(pipeline, network) if network and earlier else {}
+    streams = [(name, one) for name, op in pipeline.operators.items() for one in op.inputs]
+    # Both ends of a `local` stream must stay on the same nodes.
+    tied = {end for name, one in streams if one.grouping == "local" for end in (name, one.sender)}
+
+    def has_room(node: str, name: str) -> bool:
+        if node not in by_name or (name in tied and node not in placement[name]):
+            return False
+        if allowed and grown[name][node] >= allowed[name].room.get(node, 0):
+            return False
+        there = [op for one, op in pipeline.operators.items() for _ in range(grown[one][node])]
+        return not overfull(by_name[node], [*there, pipeline.operators[name]])
+
+    for name, (_, most) in ranges.items():
+        before = Counter(earlier.get(name, {}))
+        while grown[name].total() < min(before.total(), most or MAX_REPLICAS):
+            choices = [node for node in (*before, *placement[name]) if has_room(node, name)]
+            if not choices:
+                break
+            grown[name][max((before[one] - grown[name][one], one) for one in choices)[1]] += 1
+    return grown
 
 
 def given_plan(pipeline: Pipeline, network: Network, given: PlacementSource) -> Plan:

@@ -86,7 +86,8 @@ class PlanWatcher:
         except AnabranchError as error:
             warn_always(f"the flow stays where it is: {error}")
         else:
-            self._deployer.plan, self._target = plan, plan.placement
+            self._deployer.plan = self._deployer.own_plan = plan
+            self._target = plan.placement
 
     def _next_order(
         self, deployment: Deployment, working: Collection[Peer]

@@ -1,5 +1,6 @@
 """Runs a flow to its end. With a state folder, it restarts from the last snapshot after a crash."""
 
+import contextlib
 import signal
 import time
 import warnings
@@ -7,6 +8,7 @@ from collections.abc import Callable, Collection, Sequence
 
 from anabranch.flow.stages import writes_to_stdout
 from anabranch.model.errors import NoPlacementError, RunError, listing, warn_always
+from anabranch.model.placement.loads import Placement
 from anabranch.runtime import processes
 from anabranch.runtime.launch import Deployment
 from anabranch.runtime.snapshots.coordinator import (
@@ -18,6 +20,7 @@ from anabranch.runtime.snapshots.coordinator import (
 from anabranch.runtime.snapshots.storage import SnapshotStorage
 from anabranch.runtime.supervisor.attempt import Attempt, CrashError, Job
 from anabranch.runtime.supervisor.deployment import Deployer
+from anabranch.runtime.supervisor.detour import Detour
 from anabranch.runtime.supervisor.history import RunHistory
 from anabranch.runtime.supervisor.status import RunStatus, StatusCollector
 
@@ -36,8 +39,14 @@ class Supervisor:
         self._began_at = time.monotonic()
         self._next_status = 0.0
         self._attempt: Attempt | None = None
-        self._signals: Sequence[int] = ()
-        self._describe_requests: list[int] = []
+        self._signals: Sequence[float] = ()
+        self._describe_requests: list[float] = []
+        firsts = (stage.steps[0] for stage in job.stages.values())
+        self._no_replay = [s.name for s in firsts if s.kind == "source" and not s.action.can_replay]
+        self._detour = Detour()
+        self._store: SnapshotStorage | None = None
+        self._replicas: Placement = {}
+        self._snapshots_seen = 0
         self._crashes: list[str] = []
         self._waiting: str | None = None
 
@@ -49,51 +58,77 @@ class Supervisor:
         steps = stateful_steps(self._job.stages, deployment)
         self._began_at = time.monotonic()
         self._show(is_running=True)
-        if store:
-            _claim(store, steps, dropped)
-        in_a_row, cut = 0, list[tuple[str, str]]()
         # A program that calls `run` keeps a SIGUSR1 handler of its own.
         on_request = [signal.SIGUSR1] * (signal.getsignal(signal.SIGUSR1) == signal.SIG_DFL)
-        with (
-            processes.noting_signals(signal.SIGINT, signal.SIGTERM) as self._signals,
-            processes.noting_signals(*on_request) as self._describe_requests,
-        ):
-            while True:
-                deployment = self._once_deployable(cut, None if self._crashes else deployment)
-                snapshots = SnapshotCoordinator(store, steps, snapshot_seconds) if store else None
-                self._collector.start_over(deployment.initial_replicas)
-                self._attempt = Attempt(self._job, deployment, self._collector, snapshots)
-                try:
-                    self._attempt.run(store, self._signals, self._on_turn)
-                    return self._show(is_running=False)
-                except CrashError as crash:
-                    has_advanced = snapshots and snapshots.completed
-                    # A link may be down for long, so a cut does not count as a crash of the flow.
-                    in_a_row = 1 if has_advanced else in_a_row + (not crash.cut)
-                    cut = [*([] if has_advanced else cut), *filter(None, [crash.cut])]
-                    self._give_up_unless_recoverable(crash, store is not None, in_a_row)
-                    self._crashes.append(str(crash))
-                    self._collector.start_over(())
+        with contextlib.ExitStack() as stack:
+            if store:
+                stack.callback(store.undo_drop)
+                _claim(store, steps, dropped)
+                self._store, self._replicas = store, store.read_replicas()
+            noting = processes.noting_signals
+            self._signals = stack.enter_context(noting(signal.SIGINT, signal.SIGTERM))
+            self._describe_requests = stack.enter_context(noting(*on_request))
+            self._run_attempts(steps, snapshot_seconds)
+            return self._show(is_running=False)
+
+    def _run_attempts(self, steps: dict[str, StatefulStep], snapshot_seconds: float) -> None:
+        # Ending a detour opens the sources again, which only those that replay can bear.
+        store, detour, in_a_row = self._store, None if self._no_replay else self._detour, 0
+        while True:
+            # If crashes repeat, the flow's size may be their cause, as when memory runs out.
+            is_repeating = in_a_row > 1
+            deployment = self._once_deployable({} if is_repeating else self._replicas)
+            snapshots = SnapshotCoordinator(store, steps, snapshot_seconds) if store else None
+            self._collector.start_over(deployment.initial_replicas)
+            self._attempt = attempt = Attempt(
+                self._job, deployment, self._collector, snapshots, detour, is_repeating
+            )
+            try:
+                attempt.run(store, self._signals, self._on_turn)
+            except CrashError as crash:
+                has_advanced = snapshots and snapshots.completed
+                # A link may be down for long, so a cut does not count as a crash of the flow.
+                in_a_row = 1 if has_advanced else in_a_row + (not crash.cut)
+                self._detour.cut.update([crash.cut] if crash.cut else [])
+                self._give_up_unless_recoverable(crash, store is not None, in_a_row)
+                self._crashes.append(str(crash))
+            else:
+                if attempt.has_finished or not attempt.healed:
+                    return
+                if self._signals:
+                    attempt.is_stopping = True
+                    return
+                in_a_row = 0
+                warn_always(f"{attempt.healed}. The flow is placed anew, from a snapshot.")
+            self._note_replicas()
+            self._collector.start_over(())
+
+    def _note_replicas(self) -> None:
+        """An operator with no replica has yet to report, or has ended, so its last size stands."""
+        working = {name: nodes for name, nodes in self._collector.replicas.items() if nodes}
+        if self._store and (replicas := {**self._replicas, **working}) != self._replicas:
+            self._replicas = replicas
+            self._store.save_replicas(replicas)
 
     def _on_turn(self) -> None:
         self._show(is_running=True)
+        if self._collector.snapshots > self._snapshots_seen:
+            self._snapshots_seen = self._collector.snapshots
+            self._note_replicas()
         if self._describe_requests and self._attempt:
             self._describe_requests.clear()
             self._attempt.describe_replicas()
 
-    def _once_deployable(
-        self, cut: Collection[tuple[str, str]], first: Deployment | None
-    ) -> Deployment:
-        """Wait until enough nodes are there. The `first` deployment stands if all of them are."""
+    def _once_deployable(self, earlier: Placement) -> Deployment:
+        """Wait until enough nodes are there."""
         tried, retry_at = None, 0.0
         while True:
             absent = self._job.cluster.absent()
-            if first and absent == {} and tried is None:
-                return first
             if absent is not None and (absent != tried or time.monotonic() > retry_at):
                 tried, why = absent, "; ".join(f"{node} {fate}" for node, fate in absent.items())
+                self._detour.start_over(absent, self._deployer.own_nodes)
                 try:
-                    deployment = self._deployer.deployment(absent, cut)
+                    deployment = self._deployer.deployment(absent, self._detour.cut, earlier)
                 except NoPlacementError as error:
                     if not absent:
                         raise
@@ -113,17 +148,21 @@ class Supervisor:
     def _give_up_unless_recoverable(
         self, crash: CrashError, has_state: bool, in_a_row: int
     ) -> None:
+        clue = f"\n{crash.clue}" if crash.clue else ""
         if not has_state:
-            raise RunError(f"{crash}, so records may be lost. With --state, a run recovers.")
-        firsts = (stage.steps[0] for stage in self._job.stages.values())
-        if no_replay := [s.name for s in firsts if s.kind == "source" and not s.action.can_replay]:
+            raise RunError(
+                f"{crash}, so records may be lost. With --state, a run recovers, or names the "
+                f"record if it always crashes on one.{clue}"
+            )
+        if no_replay := self._no_replay:
             raise RunError(
                 f"{crash}, and {listing(no_replay)} cannot read again what came after the last "
                 "snapshot. The same command goes on from that snapshot without those records."
+                + clue
             )
         if in_a_row >= _MOST_CRASHES_IN_A_ROW:
             raise RunError(
-                f"{crash}. That is {in_a_row} crashes with no new snapshot between them."
+                f"{crash}. That is {in_a_row} crashes with no new snapshot between them.{clue}"
             )
 
     def _show(self, is_running: bool) -> RunStatus:
@@ -131,6 +170,8 @@ class Supervisor:
         if not is_running or now >= self._next_status:
             self._next_status, seconds = now + _STATUS_SECONDS, now - self._began_at
             is_stopping = bool(self._attempt and self._attempt.is_stopping)
+            if is_running:  # Whoever sees this can count on another signal to abort.
+                is_stopping = any(now > at + processes.SAME_SIGNAL_SECONDS for at in self._signals)
             collector, history = self._collector, self._history
             operators, actions, collector.actions = (
                 collector.operators(seconds),
@@ -141,7 +182,7 @@ class Supervisor:
             self._status = RunStatus(
                 seconds,
                 operators,
-                is_stopping or (is_running and bool(self._signals)),
+                is_stopping,
                 collector.snapshots,
                 None if collector.snapshot_at is None else now - collector.snapshot_at,
                 tuple(self._crashes),
@@ -160,7 +201,8 @@ class Supervisor:
 def _claim(
     store: SnapshotStorage, steps: dict[str, StatefulStep], dropped: Collection[str]
 ) -> None:
-    claim(store, steps, dropped)
+    with store.dropping(dropped):
+        claim(store, steps, dropped)
     if store.manifest.finished:
         fix = "Remove the folder to run it again."
         warnings.warn(f"the job in {store.folder} has finished already. {fix}", stacklevel=4)

@@ -38,7 +38,7 @@ class OperatorStatus:
     deletions: int
     moves: int
     held_back: str | None
-    """Why it cannot keep up or grows no further, under the `lookahead` policy."""
+    """Why it is stuck or, under the `lookahead` policy, cannot keep up or grows no further."""
 
     @property
     def replicas(self) -> int:
@@ -88,6 +88,9 @@ class StatusCollector:
         self._finished = {step.name: [0] * 4 for stage in stages.values() for step in stage.steps}
         self._busy_seconds = dict.fromkeys(stages, 0.0)
         self._link_bytes = Counter[tuple[str, str]]()
+        self.stalls: dict[str, Mapping[str, str]] = {}
+        """By node, what its host says is holding operators up."""
+        self.snapshot_stall: Mapping[str, str] = {}
         self.snapshots = 0
         self.snapshot_at: float | None = None
         self.actions: list[ActionReport] = []
@@ -97,6 +100,18 @@ class StatusCollector:
     @property
     def working(self) -> list[Peer]:
         return [report.replica for reports in self._working.values() for report in reports.values()]
+
+    @property
+    def replicas(self) -> dict[str, dict[str, int]]:
+        """By operator and node. A permanent one that is moving counts only where it is going."""
+        replicas = {}
+        for name, reports in self._working.items():
+            peers = [report.replica for report in reports.values()]
+            peers.sort(key=lambda one: one.term)
+            latest = {one.index: one.term for one in peers if one.is_permanent}
+            staying = [p for p in peers if not p.is_permanent or p.term == latest[p.index]]
+            replicas[name] = dict(Counter(peer.node for peer in staying))
+        return replicas
 
     def note(self, report: ReplicaReport) -> None:
         operator = report.replica.operator
@@ -124,6 +139,7 @@ class StatusCollector:
 
     def start_over(self, initial_replicas: Iterable[InitialReplica]) -> None:
         """All replicas are gone, and these will start."""
+        self.stalls, self.snapshot_stall = {}, {}
         self._peak |= Counter(one.operator for one in initial_replicas)
         for working in self._working.values():
             while working:
@@ -146,6 +162,11 @@ class StatusCollector:
             for report in working.values()
             for operator, note in report.notes.items()
         }
+        # A host knows better than the replicas, which take any refused copy for a lack of slots.
+        for causes in self.stalls.values():
+            notes |= causes
+        for step, cause in self.snapshot_stall.items():
+            notes[step] = f"{cause}; {notes[step]}" if step in notes else cause
         for name, stage in self._stages.items():
             reports = self._working[name].values()
             busy_seconds = self._busy_seconds[name] + sum(one.busy_seconds for one in reports)
