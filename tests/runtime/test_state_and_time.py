@@ -72,7 +72,18 @@ def test_a_quiet_keys_window_closes_and_an_idle_source_holds_nothing_back():
         run.process.send_signal(signal.SIGINT)
         assert run.process.wait() == 0
     assert rows("out")[2:] == [["loud", [20, 30], 1]]
-    assert "window got 1 record too late" in run.stdout
+    assert "window got 1 record too late. Windows closed while a source" in run.stdout
+
+
+def test_the_summary_says_how_far_out_of_order_late_records_were():
+    flow = write_flow("""
+        times = flow.source("read", connectors.Items([1, 47, 3, 25, 41]), event_time=float)
+        windows = times.key_by(int).window("window", 0, max, size=10, lateness=5, replicas=2)
+        windows.sink("write", connectors.Callback(id))
+    """)
+    window = json_of("run", flow)["operators"]["window"]
+    assert window["late"] == 2
+    assert "out of order: a source had read up to 32.0 s past" in window["late_cause"]
 
 
 def test_suspending_closes_no_window():

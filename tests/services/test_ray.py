@@ -116,6 +116,31 @@ def test_standard_streams_are_the_drivers(cluster):
     assert (result.returncode, result.stdout) == (0, "from c\n"), result.stderr
 
 
+def test_a_submitted_job_keeps_its_environment_and_replicas_see_the_gpus(cluster):
+    """`ray job submit` hands its environment to the driver in RAY_JOB_CONFIG_JSON_ENV_VAR."""
+    Path("lib/theirs").mkdir(parents=True)
+    Path("lib/theirs/__init__.py").write_text("NAME = 'theirs'")
+    Path("neighbour.py").write_text("NAME = 'ours'")
+    flow = write_flow("""
+        import neighbour
+
+        def look(_):
+            import theirs
+            return f"{neighbour.NAME} {theirs.NAME} {os.environ['CUDA_VISIBLE_DEVICES']}"
+
+        flow.source("read", connectors.Items([1])).map("look", look, pin="c").sink("write", connectors.Lines("-"))
+    """)
+    # The second variable makes Ray hide GPUs as 2.49 does.
+    variables = {"CUDA_VISIBLE_DEVICES": "0,1", "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "1"}
+    job = {
+        "runtime_env": {"py_modules": [str(Path("lib/theirs").absolute())], "env_vars": variables}
+    }
+    environment = cluster.environment | {"RAY_JOB_CONFIG_JSON_ENV_VAR": json.dumps(job)}
+    on_ray = ["run", flow, "--no-sample", "--ray", cluster.address]
+    result = anabranch(*on_ray, command=cluster.anabranch(), env=environment)
+    assert (result.returncode, result.stdout) == (0, "ours theirs 0,1\n"), result.stderr
+
+
 def test_a_node_that_ray_does_not_have_is_explained(cluster):
     flow = write_flow(
         "flow.source('read', connectors.Items([1])).sink('write', connectors.Callback(id))"
@@ -179,7 +204,7 @@ def test_an_aborted_run_leaves_no_actor(cluster):
         wait_until(lambda: not ours(cluster), seconds=20)
 
 
-def test_a_link_that_is_cut_under_load_is_planned_around(cluster):
+def test_a_link_that_is_cut_is_planned_around_until_it_heals(cluster):
     with summing_on_three_nodes(cluster) as run:
         feed(0, 100)
         wait_until(lambda: has_summed(run, 100))
@@ -188,9 +213,12 @@ def test_a_link_that_is_cut_under_load_is_planned_around(cluster):
         wait_until(lambda: "cannot reach each other" in run.stderr, seconds=30)
         wait_until(lambda: has_summed(run, 200))
         cluster.cut("b", "c", False)
+        wait_until(lambda: "reach each other again" in run.stderr)
+        feed(200, 300)
+        wait_until(lambda: has_summed(run, 300))
         os.kill(child_of(run.process.pid), signal.SIGTERM)
         assert run.process.wait() == 0, run.stderr
-    assert read_numbers() == sums_to(200)
+    assert read_numbers() == sums_to(300)
 
 
 @pytest.mark.timeout(240)

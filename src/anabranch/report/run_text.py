@@ -53,14 +53,14 @@ def remarks(status: RunStatus) -> Iterator[str]:
         if op.errors:
             yield f"{name} failed on {counted(op.errors, 'record')}."
         if op.late:
-            yield f"{name} got {counted(op.late, 'record')} too late."
+            yield f"{name} got {counted(op.late, 'record')} too late. {op.late_cause or ''}".strip()
     if status.crashes:
         recovered = f"It recovered {counted(len(status.crashes), 'time')}"
         yield f"{recovered}, and records that were replayed are counted again."
 
 
 def run_data(status: RunStatus) -> dict[str, Any]:
-    keys = (*_RECORD_TOTALS, "errors", "late", *_SCALING_TOTALS, "moves")
+    keys = (*_RECORD_TOTALS, "errors", "late", "late_cause", *_SCALING_TOTALS, "moves")
     return {
         "format": FORMAT,
         "seconds": status.seconds,

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from anabranch.flow.detaching import IMMUTABLE, detached
+from anabranch.flow.state.late import LateCauses
 from anabranch.flow.step import Step
 from anabranch.model.key_groups import KEY_GROUPS
 
@@ -27,6 +28,7 @@ class KeyedState:
     def __init__(self, step: Step, fn: Callable[..., Any]) -> None:
         self.step = step.name
         self.late: list[Any] = []
+        self.late_causes = LateCauses()
         self._fn = fn
         self._groups: list[dict[Any, Any]] = [{} for _ in range(KEY_GROUPS)]
         initial = step.initial
@@ -117,13 +119,14 @@ class Windows(KeyedState):
         fn, size, every = self._fn, self._spec.size, self._spec.every
         now = max(time.time(), self._watermark)
         for record, key, group in rows:
-            watermark = max(self._watermark, self._restored_watermarks[group])
+            watermark, highest = max(self._watermark, self._restored_watermarks[group]), -math.inf
             if not self._spec.in_event_time:
                 seconds = max(now, watermark)
             else:
                 seconds, record = record
                 if type(seconds) is tuple:  # Out of order: see execution/event_time.py.
-                    seconds, watermark = seconds[0], max(watermark, seconds[1])
+                    seconds, highest = seconds
+                    watermark = max(watermark, highest)
             micros, is_late = round(seconds * _MICRO), True
             for number in range((micros - size) // every + 1, micros // every + 1):
                 if (due := self._due(number)) > watermark:
@@ -133,6 +136,8 @@ class Windows(KeyedState):
                     self._next_due = min(self._next_due, due)
             if is_late:
                 self.late.append(record)
+                overdue = highest - self._due(micros // every)
+                self.late_causes = self.late_causes.with_record(overdue)
 
     def advance(self, watermark: float) -> list[Any]:
         reached = watermark if self._spec.in_event_time else time.time()

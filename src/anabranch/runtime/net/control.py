@@ -5,6 +5,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from anabranch.flow.state.late import LateCauses
 from anabranch.protocol.effects import ScalingAction
 from anabranch.protocol.messages import Peer, Start, WireMessage
 
@@ -113,6 +114,7 @@ class ReplicaReport(WireMessage, frozen=True):
     retired: bool = False
     """It deleted itself, as opposed to moving or running out of input."""
     last: bool = False
+    late_causes: LateCauses | None = None
 
 
 class ActionReport(WireMessage, frozen=True):

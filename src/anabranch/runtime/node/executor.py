@@ -8,6 +8,7 @@ from functools import partial
 
 from anabranch.flow.execution.chain import OperatorChain, Outputs
 from anabranch.flow.execution.connectors import OperatorConnectors
+from anabranch.flow.state.late import LateCauses
 from anabranch.flow.state.pieces import StatePieces, dump_groups, restore_groups
 from anabranch.model.errors import RunError
 from anabranch.protocol import effects
@@ -26,6 +27,7 @@ class WorkExecutor:
         self, context: RunContext, me: Peer, is_copy: bool, on_saved: Callable[[PartSaved], None]
     ) -> None:
         self.is_copy = is_copy
+        self._final_late_causes: LateCauses | None = None
         self._final_groups: bytes | None = None
         self._folder, self._me, self._on_saved = context.state, me, on_saved
         self._epoch, self._part_numbers = 0, itertools.count()
@@ -49,6 +51,11 @@ class WorkExecutor:
             restore_groups(state, saved.get(me.operator, {}))
         context_of = partial(context.connector_context, me)
         self.connectors = OperatorConnectors(self.chain, context_of, saved)
+
+    @property
+    def late_causes(self) -> LateCauses | None:
+        state = self.chain.first.state
+        return state.late_causes if state else self._final_late_causes
 
     def check_is_current(self) -> None:
         """Raise if a later start owns the state folder: a host taken for dead can wake up."""
@@ -100,6 +107,7 @@ class WorkExecutor:
             self.connectors.prepare(self._epoch + 1)
             if self._folder:
                 self._save(self._epoch + 1, self._snapshot(self._final_groups), is_final=True)
+            self._final_late_causes = self.late_causes
             self.chain.release()
         return outputs
 

@@ -250,6 +250,7 @@ class _Worker:
             self._executor.is_copy,
             self._is_deleted,
             is_last,
+            self._executor.late_causes,
         )
         if report != self._reported:
             self._reported = report

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from anabranch.flow.stages import Stage
+from anabranch.flow.state.late import LateCauses
 from anabranch.model.display import NotebookDisplay
 from anabranch.model.history import Decision, Moment, Note
 from anabranch.model.placement.plan import Plan
@@ -39,6 +40,8 @@ class OperatorStatus:
     moves: int
     held_back: str | None
     """Why it is stuck or, under the `lookahead` policy, cannot keep up or grows no further."""
+    late_cause: str | None = None
+    """Why records were late, and what would help."""
 
     @property
     def replicas(self) -> int:
@@ -87,6 +90,7 @@ class StatusCollector:
         self._deletions: Counter[str] = Counter()
         self._finished = {step.name: [0] * 4 for stage in stages.values() for step in stage.steps}
         self._busy_seconds = dict.fromkeys(stages, 0.0)
+        self._late_causes = dict.fromkeys(stages, LateCauses())
         self._link_bytes = Counter[tuple[str, str]]()
         self.stalls: dict[str, Mapping[str, str]] = {}
         """By node, what its host says is holding operators up."""
@@ -119,6 +123,9 @@ class StatusCollector:
         if report.is_copy and report.replica.id not in working:
             (self._moves if report.replica.term else self._duplications)[operator] += 1
         working[report.replica.id] = report
+        if report.late_causes:
+            both = self._late_causes[operator], report.late_causes
+            self._late_causes[operator] = LateCauses.merged(both)
         self._peak[operator] = max(self._peak[operator], len(working))
         if report.last:
             self._deletions[operator] += report.retired
@@ -187,6 +194,7 @@ class StatusCollector:
                     self._deletions[name],
                     self._moves[name],
                     notes.get(step),
+                    self._late_causes[name].describe() if late else None,
                 )
         self._history.append((seconds, {name: s.records_in for name, s in statuses.items()}))
         return statuses
