@@ -151,6 +151,19 @@ def test_a_stop_yields_all_that_arrived(mosquitto, options, qos):
         wait_until(lambda: reader.read(1) is None)
 
 
+@pytest.mark.parametrize("options", [{}, {"client_id": "plant"}])
+def test_a_stop_ends_although_messages_come_faster_than_they_are_read(mosquitto, options):
+    def read_one_and_send_more():
+        send(mosquitto, range(3))
+        return reader.read(1) is None
+
+    with reading(mosquitto.address, spool_size=500, **options) as reader:
+        send(mosquitto, range(30))
+        assert reader.stop()
+        wait_until(read_one_and_send_more)
+        assert reader.backlog == 0
+
+
 @pytest.mark.parametrize("earlier", ["old", "$share/g/old"])
 def test_after_a_change_of_topic_the_session_has_only_the_new_one(mosquitto, earlier):
     with reading(mosquitto.address, kept(), earlier):

@@ -60,6 +60,8 @@ class BrokerConnection:
     it, and must not publish while they hold that, since paho has locks of its own.
     """
 
+    _client_failure = "its client failed"
+
     def __init__(self, broker: Broker, client_id: str, session_seconds: int) -> None:
         self._broker, self._client_id, self._session_seconds = broker, client_id, session_seconds
         self._paho = client_library("paho.mqtt.client", "mqtt")
@@ -114,7 +116,7 @@ class BrokerConnection:
                 function(*args, **options)
             except Exception as error:
                 with self._changed:
-                    failure = user_error(f"{self._broker.name}: its client failed", error)
+                    failure = user_error(f"{self._broker.name}: {self._client_failure}", error)
                     self._failure = self._failure or failure
                     self._changed.notify_all()
 

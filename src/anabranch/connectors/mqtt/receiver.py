@@ -3,6 +3,7 @@
 A broker queues only so much for a client, 1,000 messages in Mosquitto, and silently drops the rest.
 """
 
+import contextlib
 import select
 import threading
 import time
@@ -13,7 +14,7 @@ from anabranch.connectors.messages import Message
 from anabranch.connectors.mqtt.connection import ANSWER_SECONDS, Broker, BrokerConnection
 from anabranch.connectors.mqtt.session import SHARED, Session
 from anabranch.connectors.spool import Spool
-from anabranch.model.errors import warn_always
+from anabranch.model.errors import RunError, warn_always
 
 # What may wait in memory for the spool. A message counts as its payload and a fixed overhead.
 _MOST_ARRIVED_BYTES, _OVERHEAD_BYTES = 8 * 2**20, 200
@@ -80,7 +81,8 @@ class Receiver(BrokerConnection):
         if was_connected and self._session.is_temporary and self._session.seconds:
             # A clean connection ends the session, for which the broker would go on queueing.
             last = BrokerConnection(self._broker, self._client_id, session_seconds=0)
-            last.connect()
+            with contextlib.suppress(RunError):
+                last.connect()
             last.disconnect()
 
     def _refuse_more(self) -> None:
@@ -91,21 +93,20 @@ class Receiver(BrokerConnection):
         self._spooler.join()
 
     def _finish(self) -> None:
-        # A temporary session is emptied. Each acknowledgement may release more from its queue.
         is_temporary, before = self._session.is_temporary, -1
-        while before != self._received and self._is_connected:
-            before = self._received
+        topics = self._session.topics if is_temporary else [_UNUSED_TOPIC]
+        # A temporary session is emptied. Each acknowledgement may release more from its queue.
+        while self._round_trip(topics) and is_temporary and before != self._received:
             with self._changed:
-                self._changed.wait_for(lambda: not self._arrived or not is_temporary)
-            if not self._round_trip(self._session.topics if is_temporary else [_UNUSED_TOPIC]):
-                break
-            if not is_temporary:
-                break
+                self._changed.wait_for(lambda: not self._arrived)
+                before = self._received
         self._refuse_more()
         self.has_finished = True
 
     def _round_trip(self, topics: list[str]) -> bool:
         """Unsubscribe. The answer comes after all that the broker has sent so far."""
+        if not self._is_connected:
+            return False
         _, request = self._client.unsubscribe(topics)
         with self._changed:
             while self._is_connected and self._unsubscribed != request:

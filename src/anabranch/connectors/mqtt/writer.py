@@ -23,6 +23,9 @@ _FIX = "Check its access rules for the topic, and its limits on size and QoS."
 
 
 class MqttWriter(BrokerConnection, Writer):
+    # paho 2.1 raises at the reason code with which Mosquitto enforces message_size_limit.
+    _client_failure = "its client failed, perhaps at the broker's limits on size and QoS"
+
     def __init__(self, broker: Broker, topic: str, codec: Codec) -> None:
         super().__init__(broker, new_client_id(), session_seconds=0)
         self._topic, self._codec = topic, codec
