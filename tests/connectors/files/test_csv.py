@@ -1,3 +1,4 @@
+import zlib
 from pathlib import Path
 from random import Random
 
@@ -82,3 +83,65 @@ def test_random_tables_are_read_back_however_they_were_saved():
             rng.choices([*NAMES, "two\nlines"], k=len(header)) for _ in range(rng.randint(1, 5))
         ]
         assert read(table(rng, [header, *rows])) == [dict(zip(header, row, strict=True)) for row in rows], seed  # fmt: skip
+
+
+@pytest.mark.parametrize(
+    ("text", "rows"),
+    [
+        ("id,tags|a|b\n1,x|y|z\n", [{"id": "1", "tags|a|b": "x|y|z"}]),
+        ('id,"a;b;c"\n1,"x;y;z"\n', [{"id": "1", "a;b;c": "x;y;z"}]),
+        ("id;price,eur\n1;2,5\n", [{"id": "1", "price,eur": "2,5"}]),
+        ("name\nSmith; John\nDoe; Jane\n", [{"name": "Smith; John"}, {"name": "Doe; Jane"}]),
+        ("sizes\n1|2\n3|4\n", [{"sizes": "1|2"}, {"sizes": "3|4"}]),
+    ],
+)
+def test_a_delimiter_within_values_does_not_split_them(text, rows):
+    assert read(text) == rows
+
+
+@pytest.mark.parametrize("text", ["id,tags;a\n1,x;y\n", "name\nSmith;John\nDoe;Jane\n"])
+def test_a_doubtful_delimiter_is_asked_for(text):
+    with pytest.raises(InputError, match=r"in:1: .* delimiter=';'"):
+        read(text)
+
+
+@pytest.mark.parametrize("third", ['say "x" twice', '5"', "plain"])
+def test_a_quote_that_would_swallow_rows_is_refused_or_turned_off(third):
+    notes = ['"open', "b", third, "d"]
+    text = "id\tnote\n" + "".join(f"{n}\t{note}\n" for n, note in enumerate(notes))
+    with pytest.raises(InputError, match=r"in:2: .* quoting=False"):
+        read(text)
+    assert [row["note"] for row in read(text, quoting=False)] == notes
+
+
+@pytest.mark.parametrize("value", ["x" * 131_073, 'a ""line""\n' * 50_000], ids=len)
+def test_a_long_value_is_read(value):
+    assert read(f'a,b\n1,"{value}"\n') == [{"a": "1", "b": value.replace('""', '"')}]
+
+
+@pytest.mark.parametrize("text", ["1,dry\n2,wet\n", "ann,dry\nbob,wet\n", "1,dry\n"])
+def test_columns_warn_of_a_first_row_that_may_be_no_header(text):
+    with pytest.warns(UserWarning, match="header=False"):
+        read(text, columns=["id", "note"])
+    assert read("n,text\n1,dry\n", columns=["id", "note"]) == [{"id": "1", "note": "dry"}]
+
+
+@pytest.mark.parametrize("has_state", [False, True])
+@pytest.mark.parametrize(
+    ("name", "columns", "records", "content"),
+    [
+        ("out", ["a", "b"], [], b"a,b\n"),
+        ("out.gz", None, [], b""),
+        ("out", None, [["x\ry", 1]], b'"x\ry",1\n'),
+    ],
+)
+def test_other_tools_can_read_what_a_sink_writes(name, columns, records, content, has_state):
+    context = Context(0, ["here"], folder=Path("own") if has_state else None)
+    writer = Csv(name, columns=columns).writer(context)
+    if records:
+        writer.write(records)
+    for _ in range(2):
+        writer.commit(writer.prepare())
+    writer.close()
+    written = Path(name).read_bytes()
+    assert (zlib.decompress(written, 31) if name.endswith(".gz") else written) == content

@@ -118,3 +118,9 @@ def test_replicas_of_a_sink_share_a_pipe(folder):
 def test_an_empty_list_of_files_is_refused():
     with pytest.raises(InputError, match="the list of files is empty"):
         Lines([])
+
+
+def test_half_a_surrogate_pair_is_copied(folder):
+    Path("in").write_text('"\\ud83d"\n{"\\udc00":[NaN]}\n')
+    write_all(JsonLines("out"), read_all(JsonLines("in")))
+    assert Path("out").read_text() == '"\\ud83d"\n{"\\udc00":[null]}\n'

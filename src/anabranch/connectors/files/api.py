@@ -1,13 +1,12 @@
 """`Lines`, `JsonLines` and `Csv`: files with one record on each line."""
 
 import codecs
-import glob
 import os
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 
+from anabranch.connectors.files.clashes import numbered_path
 from anabranch.connectors.files.line_formats import CsvFormat, JsonFormat, LineFormat
-from anabranch.connectors.files.line_stream import LineStream
+from anabranch.connectors.files.listing import Inputs
 from anabranch.connectors.files.reader import FileReader
 from anabranch.connectors.files.writers import GrowingFileWriter, WholeFileWriter
 from anabranch.flow.connector import Context, Reader, Sink, Source, Writer, for_each_replica
@@ -59,15 +58,14 @@ class _LineFiles(Source, Sink):
     def uses_files(self) -> bool:
         return not all("{node}" in path for path in self._paths)
 
+    @property
+    def _file_patterns(self) -> Sequence[str]:
+        return [path for path in self._paths if path != _STDIO and not is_stream(path)]
+
     def reader(self, context: Context) -> Reader:
         owned = [_own_path("/dev/stdin" if one == _STDIO else one, context) for one in self._paths]
-        paths = [(path, sharers) for pattern, sharers in owned for path in _matches(pattern)]
-
-        def open_stream(path: str) -> LineStream:
-            follow = self._follow and path == paths[-1][0]
-            return LineStream(path, self._encoding, self._errors, follow)
-
-        return FileReader(paths, open_stream, self._format, self._follow, context)
+        inputs = Inputs(owned, self._encoding, self._errors, self._format)
+        return FileReader(inputs, self._follow, context)
 
     def writer(self, context: Context) -> Writer:
         path = self._target(context)
@@ -87,8 +85,7 @@ class _LineFiles(Source, Sink):
         own, sharers = _own_path(path, context)
         if len(sharers) == 1 or is_stream(own):
             return own
-        plain = Path(own.removesuffix(".gz"))
-        return str(plain.with_stem(f"{plain.stem}-{context.index}")) + ".gz" * own.endswith(".gz")
+        return numbered_path(own, context.index)
 
     def _format(self) -> LineFormat:
         return LineFormat()
@@ -98,9 +95,9 @@ class Lines(_LineFiles):
     """Text files. As a source, yields lines without their ends; as a sink, writes `str(record)`.
 
     A source takes a path, a glob or a list of them, and its replicas share the lines. With `follow`
-    it waits for the last file to grow, through rotations. `-` is standard input or output, and gzip
-    works. A sink of one replica writes the file named, and several write `name-0.txt` and so on.
-    With `{node}` or `{index}` in the path, each node or replica has its own.
+    it waits for new lines and new files, through rotations. `-` is standard input or output, and
+    gzip works. A sink of one replica writes the file named, and several write `name-0.txt` and so
+    on. With `{node}` or `{index}` in the path, each node or replica has its own.
 
     Files are read as UTF-8, or as their byte-order mark says, unless `encoding` is given.
     With a state folder, each line of a regular file is read and written exactly once.
@@ -120,6 +117,9 @@ class Csv(_LineFiles):
     `columns` replaces the header's names; with neither, rows are lists. The delimiter is detected
     from the header unless given, and a title above it is skipped. A sink takes mappings,
     dataclasses and tuples, and writes a header if it knows the columns.
+
+    With `quoting=False` a quote is an ordinary character, and with True it always encloses a value.
+    By default it encloses one too, but a file of tabs in which that is doubtful is refused.
     """
 
     def __init__(
@@ -129,6 +129,7 @@ class Csv(_LineFiles):
         delimiter: str | None = None,
         columns: Sequence[str] | None = None,
         header: bool = True,
+        quoting: bool | None = None,
         encoding: str | None = None,
         errors: str = "strict",
         follow: bool = False,
@@ -138,7 +139,7 @@ class Csv(_LineFiles):
             raise InputError(
                 f"{self!r}: give columns as a list, and one character as the delimiter."
             )
-        self._layout = delimiter, columns, header
+        self._layout = delimiter, columns, header, quoting
 
     def _format(self) -> LineFormat:
         return CsvFormat(*self._layout)
@@ -149,12 +150,3 @@ def _own_path(pattern: str, context: Context) -> tuple[str, list[int]]:
     paths = for_each_replica(pattern, context)
     own = paths[context.index]
     return own, [index for index, path in enumerate(paths) if path == own]
-
-
-def _matches(pattern: str) -> list[str]:
-    if glob.escape(pattern) == pattern or Path(pattern).exists():
-        return [pattern]
-    found = sorted(path for path in glob.glob(pattern, recursive=True) if Path(path).is_file())  # noqa: PTH207
-    if not found:
-        raise InputError(f"{pattern}: no file matches it. Check the pattern.")
-    return found

@@ -3,20 +3,24 @@
 Snapshots hold these objects in pickled form, so the classes and attributes keep their names.
 """
 
+import copy
 import csv
 import dataclasses
-import io
 import json
+import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from types import SimpleNamespace
 from typing import Any
 
 import msgspec
 
-from anabranch.formats.parsing.csv_layout import find_layout
+from anabranch.formats.parsing.csv_layout import find_layout, is_number
 from anabranch.model.errors import InputError
 
 Reject = Callable[[Any, Exception], None]
 
+MAX_RECORD_CHARACTERS = 256 * 2**20
+_LINES_ABOVE_HEADER = 8
 _SENTINEL = "\ue000end"
 
 
@@ -25,6 +29,9 @@ class LineFormat:
 
     memory: Any = None
     """What a writer needs to resume a file, such as the columns of its header."""
+
+    def continue_from(self, earlier: "LineFormat") -> None:
+        """This file has taken the place of one that was rotated or truncated."""
 
     def rows(self, lines: list[str], first: int, path: str) -> list[Any]:
         """One item for each record that these lines complete. `first` numbers the first line."""
@@ -56,48 +63,158 @@ class JsonFormat(LineFormat):
 
 
 class CsvFormat(LineFormat):
-    def __init__(self, delimiter: str | None, columns: Sequence[str] | None, header: bool) -> None:
+    # These have defaults here, since an object from an older snapshot lacks them.
+    _quoting: bool | None = None
+    _header: Sequence[str] = ()
+    _has_numbers = False
+    _earlier: "CsvFormat | None" = None
+    _unended_size = 0
+
+    def __init__(
+        self,
+        delimiter: str | None,
+        columns: Sequence[str] | None,
+        header: bool,
+        quoting: bool | None = None,
+    ) -> None:
         self._delimiter, self._columns, self._awaits_header = delimiter, columns, header
+        self._quoting = quoting
         self._unended: list[str] = []
         self._unended_from = 0
         self._opening: list[str] | None = []
         """The first lines, while they are too few to show the layout."""
         self._is_spaced = False
 
+    def continue_from(self, earlier: LineFormat) -> None:
+        if isinstance(earlier, CsvFormat) and earlier is not self:
+            self._earlier = earlier
+
     def rows(self, lines: list[str], first: int, path: str) -> list[Any]:
+        if csv.field_size_limit() < MAX_RECORD_CHARACTERS:  # The module has only a global limit.
+            csv.field_size_limit(MAX_RECORD_CHARACTERS)
         if self._opening is not None:
             lines, first = self._opening + lines, first - len(self._opening)
-            layout = find_layout(lines, self._delimiter, self._awaits_header, path)
-            self._opening = None if layout else lines
-            if not layout:
+            start = self._find_start(lines, path)
+            self._opening = lines if start is None else None
+            if start is None:
                 return []
-            self._delimiter, self._is_spaced = layout.delimiter, layout.is_spaced
-            lines, first = lines[layout.start :], first + layout.start
-        lines, first = self._unended + lines, first - len(self._unended)
-        # A row whose quote is still open swallows the sentinel, and is kept for the next call.
-        ended = (f"{line}\n" for line in [*lines, _SENTINEL])
-        reader = csv.reader(
-            ended, delimiter=self._delimiter or ",", skipinitialspace=self._is_spaced
-        )
-        rows, taken = [], 0
-        try:
-            for cells in reader:
-                if reader.line_num > len(lines):
-                    break
-                if any(cell.strip() for cell in cells):
-                    rows.append((first + taken, cells))
-                taken = reader.line_num
-        except csv.Error as error:
-            raise InputError(f"{path}:{first + taken}: this is not valid CSV: {error}.") from None
-        self._unended, self._unended_from = lines[taken:], first + taken
+            lines, first = lines[start:], first + start
+        rows = self._split(lines, first, path)
         if rows and self._awaits_header:
             (line, names), self._awaits_header = rows.pop(0), False
+            self._header = [name.strip() for name in names]
+            self._check_is_header([cells for _, cells in rows[:20]], f"{path}:{line}")
             self._columns = self._columns or _column_names(names, f"{path}:{line}")
+        if rows:
+            self._has_numbers = any(map(is_number, rows[-1][1]))
         return rows
 
     def end(self, path: str) -> None:
         if self._unended:
-            raise InputError(f"{path}:{self._unended_from}: a quote opens here and never closes.")
+            raise _bad_quote(f"{path}:{self._unended_from}", "a quote opens here and never closes")
+        if self._columns and (only := next(filter(str.strip, self._opening or ()), None)):
+            layout = find_layout([only], self._delimiter, False, path, len(self._columns))
+            if layout:
+                self._header = next(csv.reader([only], delimiter=layout.delimiter))
+                self._check_is_header([], f"{path}:1")
+
+    def _find_start(self, lines: list[str], path: str) -> int | None:
+        """The index of the table's first line, once the lines show the layout."""
+        if not any(map(str.strip, lines)):
+            return None
+        earlier, self._earlier = self._earlier, None
+        if earlier and earlier._opening:  # It had its header and nothing else.
+            earlier = copy.copy(earlier)
+            earlier.rows((earlier._opening or [])[-1:], 1, path)
+            earlier._has_numbers = False
+        if earlier and earlier._is_continued_by(lines):
+            self._delimiter, self._is_spaced = earlier._delimiter, earlier._is_spaced
+            self._columns, self._header = earlier._columns, earlier._header
+            self._awaits_header = False
+            return 0
+        width, is_quoted = len(self._columns or ()), self._quoting is not False
+        layout = find_layout(lines, self._delimiter, self._awaits_header, path, width, is_quoted)
+        if not layout:
+            return None
+        self._delimiter, self._is_spaced = layout.delimiter, layout.is_spaced
+        return layout.start
+
+    def _is_continued_by(self, lines: list[str]) -> bool:
+        """Whether these first lines of the next file are more rows, with no header above them."""
+        filled = [line for line in lines[:_LINES_ABOVE_HEADER] if line.strip()]
+        if not self._header or not filled:
+            return False
+        rows = [[cell.strip() for cell in cells] for cells in self._reader(filled)]
+        names = set(self._header) - {""}
+        if list(self._header) in rows or 2 * len(names.intersection(rows[0])) > len(names):
+            return False
+        if len(rows[0]) != len(self._header):
+            return False
+        # Where the rows had numbers, a line without any is a header with new names.
+        return not self._has_numbers or "" in rows[0] or any(map(is_number, rows[0]))
+
+    def _check_is_header(self, rows: list[list[str]], place: str) -> None:
+        """With `columns`, nothing else would show that a first row was taken for the header."""
+        given = {str(name).casefold() for name in self._columns or ()}
+        if not given or given.intersection(name.strip().casefold() for name in self._header):
+            return
+        if any(map(is_number, self._header)) or not any(is_number(c) for r in rows for c in r):
+            warnings.warn(
+                f"{place}: {list(self._header)!r:.80} is taken for the header, which columns= "
+                "replaces. If it is a row, give the connector header=False.",
+                stacklevel=1,
+            )
+
+    def _reader(self, lines: Iterable[str], strict: bool = False) -> Any:
+        return csv.reader(
+            (f"{line}\n" for line in lines),
+            delimiter=self._delimiter or ",",
+            skipinitialspace=self._is_spaced,
+            quoting=csv.QUOTE_NONE if self._quoting is False else csv.QUOTE_MINIMAL,
+            strict=strict,
+        )
+
+    def _split(self, lines: list[str], first: int, path: str) -> list[tuple[int, list[str]]]:
+        """Each whole row with the number of its first line."""
+        if self._unended and not any('"' in line.replace('""', "") for line in lines):
+            # The quote stays open, so a long value is not parsed again for each chunk.
+            self._unended = self._unended + lines
+            self._unended_size += sum(map(len, lines)) + len(lines)
+            if self._unended_size > MAX_RECORD_CHARACTERS:
+                problem = f"a quote opens here, and is open {MAX_RECORD_CHARACTERS >> 20} MiB later"
+                raise _bad_quote(f"{path}:{self._unended_from}", problem)
+            return []
+        lines, first = self._unended + lines, first - len(self._unended)
+        # A row whose quote is still open swallows the sentinel, and is kept for the next call.
+        reader = self._reader([*lines, _SENTINEL])
+        doubts_quotes = self._quoting is None and self._delimiter == "\t"
+        rows, taken = [], 0
+        try:
+            for cells in reader:
+                end = reader.line_num
+                if end > len(lines):
+                    break
+                if end > taken + 1 or (doubts_quotes and '"' in lines[taken]):
+                    self._check_quotes(lines[taken:end], f"{path}:{first + taken}", doubts_quotes)
+                if any(cell.strip() for cell in cells):
+                    rows.append((first + taken, cells))
+                taken = end
+        except csv.Error as error:
+            raise InputError(f"{path}:{first + taken}: this is not valid CSV: {error}.") from None
+        self._unended, self._unended_from = lines[taken:], first + taken
+        self._unended_size = sum(map(len, self._unended))
+        return rows
+
+    def _check_quotes(self, lines: list[str], place: str, doubts_quotes: bool) -> None:
+        """Refuse a row in which a quote that is part of a value would swallow text or rows."""
+        if self._quoting:
+            return
+        try:
+            tabs = len(next(self._reader(lines, strict=True))) - 1
+        except csv.Error:
+            raise _bad_quote(place, "a quote opens a value here, and does not end it") from None
+        if doubts_quotes and tabs and lines[1:] and all(one.count("\t") == tabs for one in lines):
+            raise _bad_quote(place, f"a quote here joins {len(lines)} lines that look like rows")
 
     def parse(self, rows: list[Any], numbers: range, path: str, reject: Reject) -> list[Any]:
         if not (columns := self._columns):
@@ -112,19 +229,36 @@ class CsvFormat(LineFormat):
         return records
 
     def text(self, records: Iterable[Any]) -> str:
-        text = io.StringIO()
-        writer = csv.writer(text, delimiter=self._delimiter or ",", lineterminator="\n")
-        for record in map(_as_row, records):
-            if self.memory is None:
-                self.memory = list(self._columns or (record if isinstance(record, Mapping) else ()))
-                writer.writerows([self.memory] if self.memory and self._awaits_header else [])
-            if not isinstance(record, Mapping):
-                writer.writerow(record)
-            elif extra := record.keys() - self.memory:
-                raise ValueError(f"{extra.pop()!r} is not one of the columns {self.memory}")
-            else:
-                writer.writerow(map(record.get, self.memory))
-        return text.getvalue()
+        lines: list[str] = []
+        # `csv` quotes a carriage return only if the line terminator has one.
+        writer = csv.writer(
+            SimpleNamespace(write=lambda line: lines.append(f"{line[:-2]}\n")),
+            delimiter=self._delimiter or ",",
+            quoting=csv.QUOTE_NONE if self._quoting is False else csv.QUOTE_MINIMAL,
+            quotechar=None if self._quoting is False else '"',
+        )
+        rows = list(map(_as_row, records))
+        if self.memory is None and (rows or self._columns):
+            self.memory = list(self._columns or (rows[0] if isinstance(rows[0], Mapping) else ()))
+            writer.writerows([self.memory] if self.memory and self._awaits_header else [])
+        try:
+            for row in rows:
+                if not isinstance(row, Mapping):
+                    writer.writerow(row)
+                elif extra := row.keys() - self.memory:
+                    raise ValueError(f"{extra.pop()!r} is not one of the columns {self.memory}")
+                else:
+                    writer.writerow(map(row.get, self.memory))
+        except csv.Error:
+            raise ValueError(f"{row!r:.80} needs quotes. Leave out quoting=False") from None
+        return "".join(lines)
+
+
+def _bad_quote(place: str, problem: str) -> InputError:
+    return InputError(
+        f"{place}: {problem}. Give the connector quoting=False if quotes are part of the values, "
+        "or quoting=True if they enclose them."
+    )
 
 
 def _column_names(cells: list[str], place: str) -> list[str]:
@@ -163,4 +297,13 @@ def _as_plain_data(value: Any) -> Any:
     raise TypeError(f"a {type(value).__name__} cannot be written as JSON here, as a value or a key")
 
 
-as_json = msgspec.json.Encoder(enc_hook=_as_plain_data).encode
+_encode_json = msgspec.json.Encoder(enc_hook=_as_plain_data).encode
+
+
+def as_json(value: Any) -> bytes:
+    try:
+        return _encode_json(value)
+    except UnicodeEncodeError:  # Half a surrogate pair has no UTF-8, but JSON can escape it.
+        text = json.dumps(msgspec.to_builtins(value, str_keys=True, enc_hook=_as_plain_data))
+        without_nan = json.loads(text, parse_constant=lambda _: None)
+        return json.dumps(without_nan, separators=(",", ":")).encode()

@@ -18,8 +18,10 @@ from anabranch.model.errors import InputError, RunError
 class _FileWriter(Writer):
     def __init__(self, path: str, format: LineFormat, encoder: IncrementalEncoder) -> None:
         self._path, self._format, self._encoder = path, format, encoder
+        self._has_written = False
 
     def write(self, records: Iterable[Any]) -> None:
+        self._has_written = True
         text = self._format.text(records)
         try:
             content = self._encoder.encode(text)
@@ -31,7 +33,8 @@ class _FileWriter(Writer):
         raise NotImplementedError
 
     def _unwritable(self, error: Exception) -> RunError:
-        return RunError(f"{self._path}: cannot write it: {error}.")
+        fix = " Give the connector errors='backslashreplace'." * isinstance(error, UnicodeError)
+        return RunError(f"{self._path}: cannot write it: {error}.{fix}")
 
 
 class WholeFileWriter(_FileWriter):
@@ -42,6 +45,8 @@ class WholeFileWriter(_FileWriter):
         self._output = open_output(path)
 
     def prepare(self) -> None:
+        if not self._has_written:  # Even no records have a header, or gzip's framing.
+            self.write([])
         try:
             self._output.sync()
         except OSError as error:
@@ -86,9 +91,9 @@ class GrowingFileWriter(_FileWriter):
                 segment.unlink()
 
     def prepare(self) -> dict[str, Any]:
+        if self._is_new and not self._has_written:  # The first commit replaces an old file.
+            self.write([])
         try:
-            if self._is_new:  # Even with no record, the first commit replaces an old file.
-                self._put(b"")
             if segment := self._segment:
                 with segment:
                     sync_file(segment)

@@ -10,10 +10,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import islice
 
+from anabranch.model.errors import InputError
+
 _LINES_TO_SNIFF = 20
 _MAX_TITLE_LINES = 5
 # Ordered by how rarely each is part of a value, so that the earlier one wins a tie.
 _DELIMITERS = "\t;|,"
+_NUMBER = re.compile(r"\s*[-+$€£]?\.?\d[-+\d.,:/ eETZ%]*")
 # Excel's way to name the delimiter, on a line before the table.
 SEP_LINE = re.compile(r'"?sep=(.)"?')
 
@@ -39,18 +42,41 @@ def delimiter_of_numbers(text: str, widths: Callable[[str], list[int]]) -> str:
     return "," if re.search(r"\d,|\d:\d", text) else " "
 
 
+def is_number(cell: str) -> bool:
+    """Dates and times count too."""
+    return bool(_NUMBER.fullmatch(cell))
+
+
 def find_layout(
-    lines: list[str], delimiter: str | None, has_header: bool, path: str
+    lines: list[str],
+    delimiter: str | None,
+    has_header: bool,
+    path: str,
+    width: int = 0,
+    is_quoted: bool = True,
 ) -> CsvLayout | None:
-    """For a table of any text. None until `lines` hold a first record, so none is delayed."""
+    """For a table of any text. None until `lines` hold a first record, so none is delayed.
+
+    `width` is the number of columns, if the user has named them.
+    """
     filled = list(islice((i for i, line in enumerate(lines) if line.strip()), _LINES_TO_SNIFF))
     if filled and (stated := SEP_LINE.fullmatch(lines[filled[0]])):
         delimiter, filled = delimiter or stated[1], filled[1:]
     if len(filled) <= has_header:
         return None
+    if not is_quoted:
+        lines = [line.replace('"', "'") for line in lines[: filled[-1] + 1]]
     candidates = delimiter or _DELIMITERS
     start = _find_header(lines, filled, candidates, path) if has_header else filled[0]
-    delimiter = _best_delimiter([lines[index] for index in filled if index >= start], candidates)
+    table = [lines[index] for index in filled if index >= start]
+    if width and (fitting := [one for one in candidates if len(_cells(table[0], one)) == width]):
+        candidates = "".join(fitting)
+    delimiter, *rivals = _best_delimiters(table, candidates)
+    if delimiter == ";" and "," in rivals and not _has_decimal_commas(table[has_header:]):
+        raise InputError(
+            f"{path}:{start + 1}: both ';' and ',' split the lines evenly. Give the connector "
+            "delimiter=';' or delimiter=','."
+        )
     header = _cells(lines[start], delimiter) if has_header else []
     if header and header[0].startswith("# "):
         message = f"{path}: line {start + 1} starts like a comment, but is taken for the header."
@@ -63,7 +89,7 @@ def _find_header(lines: list[str], filled: list[int], candidates: str, path: str
     """The header's index. A title's lines have one value; the header and most rows have more."""
     for rank, start in enumerate(filled[: _MAX_TITLE_LINES + 1]):
         rest = [lines[index] for index in filled[rank:]]
-        delimiter = _best_delimiter(rest, candidates)
+        delimiter = _best_delimiters(rest, candidates)[0]
         header, *rows = _rows(rest, delimiter)
         if _count_values(header) < 2 or 2 * sum(len(row) > 1 for row in rows) < len(rows):
             continue
@@ -81,6 +107,16 @@ def _find_header(lines: list[str], filled: list[int], candidates: str, path: str
         # No gap follows the title, so this may be one column whose values hold the delimiter.
         if not rows or any(len(row) != len(header) for row in rows):
             break
+        if len(candidates) > 1 and not any(is_number(cell) for row in rows for cell in row):
+            if _is_punctuation(rest[0], delimiter):
+                break
+            raise InputError(
+                f"{path}:{filled[0] + 1}: this is a title, or the header of one column. Give the "
+                f"connector delimiter={delimiter!r} for a title, or else a delimiter that the "
+                "values do not hold."
+            )
+        if len(candidates) > 1 and any(map(is_number, header)):
+            break
         warnings.warn(
             f"{path}: line {start + 1} is taken for the header, under a title. If the file has "
             "one column, give the connector a delimiter that its values do not hold.",
@@ -90,14 +126,30 @@ def _find_header(lines: list[str], filled: list[int], candidates: str, path: str
     return filled[0]
 
 
-def _best_delimiter(lines: list[str], candidates: str) -> str:
-    """The delimiter that splits the first line, and the most other lines into as many cells."""
+def _best_delimiters(lines: list[str], candidates: str) -> list[str]:
+    """Those that split the first line, and the most others into as many cells; likeliest first."""
 
-    def fit(delimiter: str) -> tuple[int, int]:
-        widths = [len(cells) for cells in _rows(lines, delimiter)]
-        return (widths.count(widths[0]), widths[0]) if widths[0] > 1 else (0, delimiter == ",")
+    def fit(delimiter: str) -> tuple[int, bool, bool]:
+        rows = _rows(lines, delimiter)
+        if len(rows[0]) < 2:
+            return 0, False, delimiter == ","
+        cuts_quotes = any(cell.count('"') % 2 for cell in rows[0])
+        even = sum(len(cells) == len(rows[0]) for cells in rows)
+        return even, not cuts_quotes, delimiter == "\t" or not _is_punctuation(lines[0], delimiter)
 
-    return max(candidates, key=fit)
+    fits = {delimiter: fit(delimiter) for delimiter in candidates}
+    best = [delimiter for delimiter in candidates if fits[delimiter] == max(fits.values())]
+    # A bar more often joins a list within a value than a comma stands unquoted in a header.
+    return sorted(best, key=lambda delimiter: delimiter == "|")
+
+
+def _is_punctuation(line: str, delimiter: str) -> bool:
+    return line.count(delimiter) == line.count(f"{delimiter} ") and f" {delimiter}" not in line
+
+
+def _has_decimal_commas(lines: list[str]) -> bool:
+    cells = [cell for cells in _rows(lines, ";") for cell in cells if "," in cell]
+    return all(is_number(cell) and cell.count(",") == 1 for cell in cells)
 
 
 def _cells(line: str, delimiter: str) -> list[str]:
