@@ -41,6 +41,8 @@ def test_a_title_that_touches_the_header_gets_a_warning():
     text = "Weather\nid;note\n1;dry\n"
     with pytest.warns(UserWarning, match="line 2 is taken for the header"):
         assert read(text) == [{"id": "1", "note": "dry"}]
+    with pytest.warns(UserWarning, match="line 2 is taken for the header"):
+        assert read("People\nname,city\nann,Rome\n") == [{"name": "ann", "city": "Rome"}]
     assert read(text, delimiter=",") == [{"Weather": "id;note"}, {"Weather": "1;dry"}]
 
 

@@ -107,9 +107,10 @@ def _find_header(lines: list[str], filled: list[int], candidates: str, path: str
         # No gap follows the title, so this may be one column whose values hold the delimiter.
         if not rows or any(len(row) != len(header) for row in rows):
             break
-        if len(candidates) > 1 and not any(is_number(cell) for row in rows for cell in row):
-            if _is_punctuation(rest[0], delimiter):
-                break
+        is_doubtful = len(candidates) > 1 and not any(is_number(c) for row in rows for c in row)
+        if is_doubtful and _is_punctuation(rest[0], delimiter):
+            break
+        if is_doubtful and delimiter in ";|":  # A value with a comma or a tab would have quotes.
             raise InputError(
                 f"{path}:{filled[0] + 1}: this is a title, or the header of one column. Give the "
                 f"connector delimiter={delimiter!r} for a title, or else a delimiter that the "
