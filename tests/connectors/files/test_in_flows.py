@@ -58,6 +58,7 @@ def check(source, *sinks, has_state=True, **options):
         (Lines("in"), ["in"], {}, "which 'read' reads"),
         (Lines("in", follow=True), ["in"], {"has_state": False}, "which 'read' reads"),
         (Lines("*.txt"), ["out.txt"], {"has_state": False}, "which 'read' reads"),
+        (Lines("in", follow=True), ["in.gz"], {}, "which 'read' reads"),
         (Lines("**/*.txt"), ["a/b/out.txt"], {}, "which 'read' reads"),
         (Paced(Lines("*"), [(0, 1), (1, 1)]), ["out"], {}, "which 'read' reads"),
     ],

@@ -8,6 +8,7 @@ from fnmatch import fnmatchcase
 from itertools import product
 from pathlib import Path
 
+from anabranch.connectors.files.listing import matches, rotated_from
 from anabranch.flow.stages import Stage
 from anabranch.flow.step import Step
 from anabranch.model.pipeline import Operator
@@ -59,11 +60,19 @@ def _refuse_reading(source: Step, place: Operator, sink: Step, path: str, has_st
             else:
                 # Without state the output appears only at the end, so editing in place is safe.
                 clashes = _identity(one) == _identity(path) and (has_state or connector.is_endless)
-            if clashes:
+            if clashes or (connector.is_endless and _looks_rotated(path, one)):
                 raise sink.error(
                     f"it writes {path}, which {source.name!r} reads as {pattern}. Give the sink a "
                     "file that the source does not match, in another folder perhaps."
                 )
+
+
+def _looks_rotated(path: str, pattern: str) -> bool:
+    """A source that follows `app.log` would take a new `app.log.gz` for a part of it."""
+    written = Path(path).resolve()
+    beside = [one for one in map(Path, matches(pattern)) if one.parent.resolve() == written.parent]
+    names = {one.name: one.name for one in beside if written.name.startswith(one.name)}
+    return rotated_from(written.name, names) is not None
 
 
 def _written(sink: Step, operator: Operator) -> list[str]:

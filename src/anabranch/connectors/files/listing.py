@@ -86,7 +86,7 @@ def list_files(
             inodes = {inode[1] for inode in known if inode}
             for entry in found:
                 entries += 1
-                if entry.inode() in inodes or _rotated_from(entry.name, names):
+                if entry.inode() in inodes or rotated_from(entry.name, names):
                     paths.setdefault(os.path.join(folder, entry.name))  # noqa: PTH118
     listed: dict[Inode, Listed] = {}
     for path in paths:
@@ -95,7 +95,7 @@ def list_files(
         except OSError:
             continue
         folder, base = os.path.split(path)
-        cursor, rotated = known.get(inode_of(status)), _rotated_from(base, folders[folder])
+        cursor, rotated = known.get(inode_of(status)), rotated_from(base, folders[folder])
         origin = rotated or (path if path in named else cursor.name if cursor else None)
         if origin and stat.S_ISREG(status.st_mode):
             one = Listed(path, status, origin, named.get(path) or sharers_of[origin], path in named)
@@ -109,7 +109,7 @@ def oldest_first(file: Listed) -> tuple[int, list[int]]:
     return file.status.st_mtime_ns, [n if n > 1900 else -n for n in numbers]
 
 
-def _rotated_from(base: str, names: Mapping[str, str]) -> str | None:
+def rotated_from(base: str, names: Mapping[str, str]) -> str | None:
     """`app.log.1`, `app.log.2.gz` and `app-20260403.log` all come from `app.log`."""
     plain = os.path.splitext(base)[0] if base.endswith((".gz", *_OTHER_COMPRESSION)) else base  # noqa: PTH122
     for stem, suffix in ((plain, ""), os.path.splitext(plain)):  # noqa: PTH122
