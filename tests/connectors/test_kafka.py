@@ -1,50 +1,109 @@
-"""What the Kafka connector decides by itself, tested with a fake client."""
+"""The Kafka connector on librdkafka's own mock broker, which listens on loopback."""
 
-from types import SimpleNamespace
+import gc
+import pickle
+import socket
+import threading
+import time
 
+import confluent_kafka
 import pytest
 
-from anabranch.connectors import Context, Kafka
+from anabranch import RunError
+from anabranch.connectors import Context, Kafka, Message
+from anabranch.connectors.kafka import client
+from anabranch.flow.state.stored_names import load_stored
 
 ALONE = Context(0, ["here"])
+RELEASED_MESSAGE = b"ccopy_reg\n_reconstructor\np0\n(canabranch.connectors.messages\nMessage\np1\nc__builtin__\nobject\np2\nNtp3\nRp4\n(lp5\nc_codecs\nencode\np6\n(Vv\np7\nVlatin1\np8\ntp9\nRp10\naVt\np11\nag6\n(Vk\np12\ng8\ntp13\nRp14\naF1.5\nab."
 
 
-class Consumer:
-    """Each partition of the topic `t` holds one record, which is the partition's number."""
-
-    def __init__(self, partitions):
-        self._partitions, self._unread = range(partitions), []
-
-    def list_topics(self, timeout):
-        return SimpleNamespace(topics={"t": SimpleNamespace(partitions=self._partitions)})
-
-    def get_watermark_offsets(self, at, timeout, cached):
-        return 0, 1
-
-    def incremental_assign(self, parts):
-        self._unread += [at.partition for at in parts if not at.offset]
-
-    def consume(self, limit, timeout):
-        unread, self._unread = self._unread, []
-        return [
-            SimpleNamespace(
-                topic=lambda: "t",
-                partition=lambda number=number: number,
-                value=lambda number=number: number,
-                offset=lambda: 0,
-                error=lambda: None,
-                key=lambda: None,
-                timestamp=lambda: (1, 0),
-            )
-            for number in unread
-        ]
+@pytest.fixture(autouse=True)
+def end_clients():
+    """A client's threads keep reconnecting until it is collected."""
+    yield
+    gc.collect()
 
 
-def test_a_bounded_job_resumes_on_a_topic_that_has_gained_a_partition(monkeypatch):
-    pytest.importorskip("confluent_kafka")
-    consumers = iter([Consumer(1), Consumer(2)])
-    monkeypatch.setattr(Kafka, "_client", lambda *_: next(consumers))
-    source = Kafka("127.0.0.1", "t", until_end=True)
-    reader = source.reader(Context(0, ["here"], source.reader(ALONE).position()))
-    assert reader.read(10) == [0, 1]
-    assert reader.read(10) is None
+@pytest.fixture
+def broker():
+    owner = confluent_kafka.Producer({"test.mock.num.brokers": 1, "log_level": 0})
+    [node] = owner.list_topics("t", timeout=60).brokers.values()
+    yield f"{node.host}:{node.port}"
+    del owner
+
+
+@pytest.fixture
+def no_broker():
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        yield f"127.0.0.1:{unused.getsockname()[1]}"
+
+
+def write(sink, records):
+    writer = sink.writer(ALONE)
+    writer.write(records)
+    writer.prepare()
+
+
+def read_all(source):
+    reader, records = source.reader(ALONE), []
+    while (more := reader.read(10)) is not None:
+        records += more
+    reader.commit(reader.position())
+    reader.close()
+    return records
+
+
+def test_a_message_is_written_whole_and_a_bare_none_as_json(broker):
+    messages = [
+        Message(b"1", "t", b"k", 1_700_000_000.001, headers=(("a", b"1"), ("a", None))),
+        Message(None, "t", b"k", 1_700_000_000.999),
+    ]
+    write(Kafka(broker, "t", key=lambda _: b"k", keep_time=True), [*messages, None])
+    *found, last = read_all(Kafka(broker, "t", until_end=True, metadata=True))
+    assert (found, last.value) == (messages, b"null")
+
+
+def test_a_group_goes_on_from_its_commit_and_a_users_callback_hears_of_it(broker):
+    heard = []
+    config = {"on_commit": lambda error, _: heard.append(error)}
+    source = Kafka(broker, "t", group="g", until_end=True, decode=int, config=config)
+    for numbers in ([1, 2], [3]):
+        write(Kafka(broker, "t"), numbers)
+        assert sorted(read_all(source)) == numbers
+    assert heard == [None, None]
+
+
+def test_a_sink_gives_up_on_no_record_unless_its_config_says_so(broker, monkeypatch):
+    configs, real = [], confluent_kafka.Producer
+    monkeypatch.setattr(confluent_kafka, "Producer", lambda one: configs.append(one) or real(one))
+    for config in ({}, {"message.timeout.ms": 1000}):
+        Kafka(broker, "t", config=config).writer(ALONE)
+    assert [config["message.timeout.ms"] for config in configs] == [0, 1000]
+
+
+def test_a_sample_does_not_wait_for_a_broker(no_broker, monkeypatch):
+    monkeypatch.setattr(client, "REQUEST_SECONDS", 0.1)
+    with pytest.raises(RunError, match="no broker answers"):
+        Kafka(no_broker, "t").for_sampling().reader(ALONE)
+
+
+def test_a_token_is_fetched_while_nothing_polls_the_client(no_broker):
+    """Before confluent-kafka 2.13 it was not, so a blocking request never got a connection."""
+    is_asked = threading.Event()
+    config = {
+        "bootstrap.servers": no_broker,
+        "security.protocol": "sasl_plaintext",
+        "sasl.mechanism": "OAUTHBEARER",
+        "oauth_cb": lambda _: is_asked.set() or ("token", time.time() + 3600),
+    }
+    opened = client.KafkaClient("test", config, waits=True)
+    opened.open(confluent_kafka.Producer, config)
+    assert is_asked.wait(60)
+
+
+def test_a_message_that_the_release_stored_loads_without_headers():
+    assert load_stored(RELEASED_MESSAGE) == Message(b"v", "t", b"k", 1.5, headers=())
+    message = Message(None, headers=(("a", b"1"),))
+    assert pickle.loads(pickle.dumps(message)) == message

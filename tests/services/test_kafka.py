@@ -7,20 +7,50 @@ from pathlib import Path
 
 import pytest
 from confluent_kafka import Consumer, Producer, TopicPartition
-from confluent_kafka.admin import AdminClient, NewTopic
-from support.commands import Background, anabranch, json_of, read_numbers, wait_until, write_flow
+from confluent_kafka.admin import AdminClient, NewPartitions, NewTopic
+from support.commands import (
+    Background,
+    anabranch,
+    feed,
+    json_of,
+    read_numbers,
+    wait_until,
+    write_flow,
+)
+from support.kafka_link import KafkaLink
 
-from anabranch import Flow, collect, connectors
+from anabranch import Flow, RunError, collect, connectors
 
 pytestmark = pytest.mark.usefixtures("folder")
+ALONE = connectors.Context(0, ["here"])
 STATE = ["--state", "state", "--snapshot-every", "100ms"]
 
 
-def new_topic(kafka, partitions=3):
-    name, admin = f"t{uuid.uuid4().hex}", AdminClient({"bootstrap.servers": kafka.address})
-    admin.create_topics([NewTopic(name, partitions, 1)])[name].result()
+def new_topic(kafka, partitions=3, name=None, config=None):
+    name, admin = name or f"t{uuid.uuid4().hex}", AdminClient({"bootstrap.servers": kafka.address})
+    admin.create_topics([NewTopic(name, partitions, 1, config=config or {})])[name].result()
     wait_until(lambda: name in admin.list_topics(timeout=30).topics)
     return name
+
+
+def delete_topic(kafka, name):
+    admin = AdminClient({"bootstrap.servers": kafka.address})
+    admin.delete_topics([name])[name].result()
+    wait_until(lambda: name not in admin.list_topics(timeout=30).topics)
+
+
+def messages_in(kafka, topic):
+    flow = Flow("back")
+    source = connectors.Kafka(kafka.address, topic, until_end=True, metadata=True)
+    flow.source("read", source).sink("out", connectors.Lines("unused"))
+    return collect(flow)["out"]
+
+
+def send(kafka, topic, *messages, config=None):
+    producer = Producer({"bootstrap.servers": kafka.address, **(config or {})})
+    for message in messages:
+        producer.produce(topic, **message)
+        assert not producer.flush(60)
 
 
 def produce(kafka, topic, numbers, partition=None, **config):
@@ -144,3 +174,207 @@ def test_what_is_wrong_is_named(kafka):
         assert (result.returncode, message in result.stderr) == (2, True), result.stderr
     result = anabranch("run", copying(kafka, new_topic(kafka)), *STATE)
     assert (result.returncode, "no longer matches" in result.stderr) == (2, True), result.stderr
+
+
+def test_a_partition_that_is_added_is_read_over_a_slow_link(kafka):
+    topic = new_topic(kafka, 1)
+    produce(kafka, topic, [0], 0)
+    with (
+        KafkaLink(kafka.port, 0.25) as link,
+        Background("run", copying(link, topic), *STATE) as run,
+    ):
+        wait_until(written)
+        admin = AdminClient({"bootstrap.servers": kafka.address})
+        admin.create_partitions([NewPartitions(topic, 2)])[topic].result()
+        wait_until(lambda: len(admin.list_topics(timeout=30).topics[topic].partitions) == 2)
+        produce(kafka, topic, range(1, 10), 1)
+        wait_until(lambda: written() == 10)
+        run.process.terminate()
+        assert run.process.wait() == 0, run.stderr
+    assert read_numbers() == list(range(10))
+    assert committed(kafka, topic) == 10
+
+
+def waiting(run):
+    """The topics whose connector has last said that it waits."""
+    last = dict(re.findall(r"'(t\w+)'\): .*(is waiting|answer again)", run.stderr))
+    return {topic for topic, said in last.items() if said == "is waiting"}
+
+
+def test_both_ends_wait_for_a_broker_that_is_away_at_the_start_and_later(kafka):
+    topic, copy = new_topic(kafka), new_topic(kafka)
+    Path("in.txt").write_text("0\n")
+    produce(kafka, topic, [0])
+    with KafkaLink(kafka.port) as link:
+        flow = write_flow(f"""
+            flow.source("read", connectors.Kafka({link.address!r}, {topic!r}, group={topic!r}, decode=int)).map(
+                "note", lambda n: os.makedirs(f"seen/{{n}}") or n, replicas=1
+            ).sink("write", connectors.Lines("out.txt"))
+            flow.source("lines", connectors.Lines("in.txt", follow=True)).sink("send", connectors.Kafka({link.address!r}, {copy!r}))
+        """)
+        link.cut()
+        with Background("run", flow, *STATE) as run:
+            wait_until(lambda: waiting(run) == {topic, copy})
+            link.is_cut = False
+            wait_until(lambda: written() and not waiting(run) and messages_in(kafka, copy))
+            link.cut()
+            feed(1, 10)
+            produce(kafka, topic, range(1, 10))
+            wait_until(lambda: waiting(run) == {topic, copy})
+            link.is_cut = False
+            wait_until(lambda: not waiting(run))
+            wait_until(lambda: len(list(Path("seen").iterdir())) == 10)
+            wait_until(lambda: len(messages_in(kafka, copy)) >= 10)
+            run.process.terminate()
+            assert run.process.wait() == 0, run.stderr
+    assert read_numbers() == list(range(10))
+    assert sorted(int(one.value) for one in messages_in(kafka, copy)) == list(range(10))
+    assert committed(kafka, topic) == 10
+
+
+def test_a_large_record_is_sent_or_the_limit_that_refuses_it_is_named(kafka):
+    roomy, ordinary = (
+        new_topic(kafka, 1, config={"max.message.bytes": 20_000_000}),
+        new_topic(kafka),
+    )
+    raised, values = {"message.max.bytes": "20000000"}, [b"a", b"b" * 9_000_000, b"c"]
+
+    def write(topic, config):
+        writer = connectors.Kafka(kafka.address, topic, config=config).writer(ALONE)
+        writer.write(values)
+        writer.prepare()
+
+    write(roomy, raised)
+    assert [one.value for one in messages_in(kafka, roomy)] == values
+    for topic, config, setting in [
+        (roomy, {}, "message.max.bytes in config"),
+        (roomy, raised | {"queue.buffering.max.kbytes": 1024}, "queue.buffering.max.kbytes"),
+        (ordinary, raised, "max.message.bytes on the topic"),
+    ]:
+        with pytest.raises(RunError, match=f"Raise {setting}"):
+            write(topic, config)
+
+
+def test_a_commit_that_the_group_refuses_is_reported(kafka):
+    topic = new_topic(kafka)
+    produce(kafka, topic, range(9))
+    member = Consumer({"bootstrap.servers": kafka.address, "group.id": topic})
+    member.subscribe([topic])
+    wait_until(lambda: member.poll(0.05) or member.assignment())
+    result = anabranch("run", copying(kafka, topic, "until_end=True"))
+    member.close()
+    assert result.returncode == 0, result.stderr
+    assert result.stderr.count("Another consumer is using the group") == 1
+    assert read_numbers() == list(range(9))
+
+
+def test_a_deleted_topic_ends_the_run_and_its_successor_is_not_taken_for_it(kafka):
+    topic = new_topic(kafka)
+    produce(kafka, topic, range(9))
+    with Background("run", copying(kafka, topic), *STATE) as run:
+        wait_until(lambda: written() == 9)
+        delete_topic(kafka, topic)
+        assert run.process.wait() == 1
+    assert f"the topic {topic!r} was deleted" in run.stderr
+    produce(kafka, new_topic(kafka, name=topic), range(30))
+    result = anabranch("run", "flow.py", *STATE)
+    assert (result.returncode, "created again" in result.stderr) == (2, True), result.stderr
+
+
+def test_a_sink_names_a_topic_that_is_missing(kafka):
+    config = {"topic.metadata.propagation.max.ms": 100}
+    writer = connectors.Kafka(kafka.address, "absent", config=config).writer(ALONE)
+    with pytest.raises(RunError, match="does not exist"):  # noqa: PT012
+        writer.write([b"a"])
+        writer.prepare()
+
+
+def test_records_deleted_since_the_group_stopped_are_reported(kafka):
+    topic = new_topic(kafka, 1)
+    source = connectors.Kafka(kafka.address, topic, group=topic)
+    produce(kafka, topic, range(9), 0)
+    reader = source.reader(ALONE)
+    reader.commit({"next": {(topic, 0): 2}, "ends": None})
+    reader.close()
+    admin = AdminClient({"bootstrap.servers": kafka.address})
+    [deletion] = admin.delete_records([TopicPartition(topic, 0, 5)]).values()
+    deletion.result()
+    with pytest.warns(UserWarning, match="stopped at offset 2 .* goes on from 5"):
+        source.reader(ALONE).close()
+
+
+@pytest.mark.parametrize(
+    ("compression", "config", "old", "new", "cause"),
+    [
+        ("none", {}, b"sound" * 9, b"wrong" * 9, "CRC"),
+        ("gzip", {"check.crcs": False}, b"\x1f\x8b\x08\x00", b"\x1f\x8b\x07\x00", "Decompression"),
+    ],
+)
+def test_a_damaged_batch_is_an_error(kafka, compression, config, old, new, cause):
+    topic = new_topic(kafka, 1)
+    batches = [{"value": b"sound" * 99}, {"value": b"after"}]
+    send(kafka, topic, *batches, config={"compression.type": compression})
+    with KafkaLink(kafka.port) as link:
+        link.replacements[old] = new
+        reader = connectors.Kafka(link.address, topic, config=config).reader(ALONE)
+        with pytest.raises(RunError, match=f"partition 0 .* cannot be read: .*{cause}"):
+            wait_until(lambda: reader.read(10))
+        reader.close()
+
+
+@pytest.mark.parametrize("keep_time", [False, True])
+def test_a_copy_of_a_compacted_topic_keeps_tombstones_and_headers(kafka, keep_time):
+    topic, copy = (new_topic(kafka, 1, config={"cleanup.policy": "compact"}) for _ in range(2))
+    headers = [("trace", b"1"), ("trace", b"\xff"), ("flag", None)]
+    send(
+        kafka,
+        topic,
+        {"key": b"a", "value": b"1", "headers": headers, "timestamp": 1_700_000_000_001},
+        {"key": b"b", "value": b"", "timestamp": 1_700_000_000_123},
+        {"key": b"a", "value": None, "headers": headers[:1], "timestamp": 1_700_000_000_999},
+    )
+    flow = write_flow(f"""
+        source = connectors.Kafka({kafka.address!r}, {topic!r}, until_end=True, metadata=True, decode=bytes.decode)
+        flow.source("read", source).sink("write", connectors.Kafka({kafka.address!r}, {copy!r}, encode=str.encode, keep_time={keep_time}))
+    """)
+    json_of("run", flow)
+    copied = messages_in(kafka, copy)
+    assert [(one.key, one.value, list(one.headers)) for one in copied] == [
+        (b"a", b"1", headers),
+        (b"b", b"", []),
+        (b"a", None, headers[:1]),
+    ]
+    times = [1_700_000_000.001, 1_700_000_000.123, 1_700_000_000.999]
+    assert ([one.time for one in copied] == times) == keep_time
+
+
+def test_the_documented_partitioner_puts_keys_where_java_does(kafka):
+    # Java's murmur2 of each key, from Kafka's own UtilsTest.
+    hashes = {
+        b"21": -973932308,
+        b"foobar": -790332482,
+        b"abc": 479470107,
+        b"a-little-bit-long-string": -985981536,
+    }
+    topic, config = new_topic(kafka, 7), {"partitioner": "murmur2_random"}
+    writer = connectors.Kafka(kafka.address, topic, key=bytes, config=config).writer(ALONE)
+    writer.write(hashes)
+    writer.prepare()
+    reader, found = connectors.Kafka(kafka.address, topic, until_end=True).reader(ALONE), {}
+    while (keys := reader.read(10)) is not None:
+        found |= {key: part[1] for key, part in zip(keys, reader.partitions()[0], strict=True)}
+    reader.close()
+    assert found == {key: (value & 0x7FFFFFFF) % 7 for key, value in hashes.items()}
+
+
+def test_a_bounded_job_of_the_release_resumes_on_a_topic_that_has_gained_a_partition(kafka):
+    topic = new_topic(kafka, 2)
+    produce(kafka, topic, [0, 1, 2], 0)
+    produce(kafka, topic, [3], 1)
+    saved = {"next": {(topic, 0): 1}, "ends": {(topic, 0): 2}}
+    source = connectors.Kafka(kafka.address, topic, until_end=True, decode=int)
+    reader, found = source.reader(connectors.Context(0, ["here"], saved)), []
+    while (records := reader.read(10)) is not None:
+        found += records
+    reader.close()
+    assert sorted(found) == [1, 3]

@@ -1,7 +1,7 @@
 """What the connectors for brokers share: messages, their bytes, and their client libraries."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, fields, replace
 from importlib import import_module
 from typing import Any
 
@@ -13,13 +13,30 @@ from anabranch.model.errors import InputError, missing_extra
 
 @dataclass(frozen=True, slots=True)
 class Message:
-    """What a broker's source yields with `metadata=True`. A sink takes its value and key."""
+    """What a broker's source yields with `metadata=True`.
+
+    A Kafka sink takes its value, key and headers, and writes a value of None as a tombstone.
+    """
 
     value: Any
     topic: str | None = None
     key: bytes | str | None = None
     time: float | None = None
     """Seconds since 1970: Kafka's timestamp, or when an MQTT message arrived."""
+    headers: tuple[tuple[str, bytes | str | None], ...] = field(default=(), kw_only=True)
+    """Kafka's headers, as pairs of name and value. A name can repeat."""
+
+
+def _restore_message(message: Message, values: list[Any]) -> None:
+    names = [one.name for one in fields(message)]
+    if len(values) < len(names):  # It was stored before messages had headers.
+        values = [*values[:4], (), *values[4:]]
+    for name, value in zip(names, values, strict=True):
+        object.__setattr__(message, name, value)
+
+
+# Set from outside, since `dataclass` replaces a class's own before Python 3.11.4.
+Message.__setstate__ = _restore_message  # type: ignore[attr-defined]
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,112 @@
+"""Opening librdkafka's clients, waiting for brokers that are away, and saying so."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+from anabranch.connectors.messages import client_library
+from anabranch.model.errors import InputError, RunError, warn_always
+
+Reply = TypeVar("Reply")
+
+REQUEST_SECONDS = 15.0
+QUIET_SECONDS = 5.0
+"""How long a wait for the brokers lasts before it is reported."""
+
+# What a request fails with while a broker is away, or is still starting.
+_TEMPORARY = {
+    "_ALL_BROKERS_DOWN",
+    "_RESOLVE",
+    "_TIMED_OUT",
+    "_TIMED_OUT_QUEUE",
+    "_TRANSPORT",
+    "_UNKNOWN_PARTITION",
+    "_WAIT_COORD",
+    "BROKER_NOT_AVAILABLE",
+    "COORDINATOR_LOAD_IN_PROGRESS",
+    "COORDINATOR_NOT_AVAILABLE",
+    "LEADER_NOT_AVAILABLE",
+    "NETWORK_EXCEPTION",
+    "NOT_COORDINATOR",
+    "NOT_LEADER_FOR_PARTITION",
+    "OFFSET_NOT_AVAILABLE",
+    "REQUEST_TIMED_OUT",
+}
+_REFUSED_CONNECTION = {"_AUTHENTICATION", "_SSL"}
+# At its default, the client logs twenty lines a second while the brokers are away.
+_LOG_LEVEL = 2
+_RETRY_SECONDS = 0.5
+_MOST_WARNINGS = 100
+
+
+class KafkaClient:
+    """One replica's consumer or producer, which is `handle` once it is open."""
+
+    def __init__(self, name: str, config: Mapping[str, Any], waits: bool) -> None:
+        self.name, self.config, self._waits = name, config, waits
+        self.library = client_library("confluent_kafka", "kafka")
+        self.handle: Any = None
+        self._last_error: Any = None
+        self._is_waiting = False
+        self._warned: set[str] = set()
+
+    def open(self, kind: Callable[[dict[str, Any]], Any], config: Mapping[str, Any]) -> Any:
+        quiet = {} if "logger" in config or "debug" in config else {"log_level": _LOG_LEVEL}
+        try:
+            self.handle = kind({**quiet, **config, "error_cb": self._on_error})
+        except (self.library.KafkaException, TypeError, ValueError) as error:
+            raise InputError(f"{self.name}: its config is refused: {error}") from None
+        return self.handle
+
+    def connect(self) -> str | None:
+        """Wait until a broker answers. Returns the id of its cluster."""
+        found = self.request(lambda seconds: self.handle.list_topics(timeout=seconds))
+        return found.cluster_id or None
+
+    def request(self, send: Callable[[float], Reply]) -> Reply:
+        """Repeat a blocking request, which takes its time-out, until a broker answers it."""
+        seconds = QUIET_SECONDS if self._waits else REQUEST_SECONDS
+        while True:
+            try:
+                reply = send(seconds)
+            except self.library.KafkaException as exception:
+                error = exception.args[0]
+            else:
+                self.note_answer()
+                return reply
+            if error.name() not in _TEMPORARY and not error.retriable():
+                raise RunError(f"{self.name}: {error.str()}")
+            # This runs `_on_error`. A consumer has no partition yet, so it takes no record.
+            self.handle.poll(_RETRY_SECONDS)
+            cause = self._last_error or error
+            if cause.name() in _REFUSED_CONNECTION:
+                fix = "Check the security settings in config."
+                raise RunError(f"{self.name}: the connection is refused: {cause.str()}. {fix}")
+            if not self._waits:
+                raise RunError(f"{self.name}: no broker answers: {cause.str()}")
+            self.note_silence()
+            seconds = REQUEST_SECONDS
+
+    def note_silence(self, of: str = "no broker answers") -> None:
+        if not self._is_waiting:
+            self._is_waiting = True
+            cause = f" The last error was: {self._last_error.str()}" if self._last_error else ""
+            warn_always(f"{self.name}: {of}, so it is waiting.{cause}")
+
+    def note_answer(self) -> None:
+        self._last_error = None
+        if self._is_waiting:
+            self._is_waiting = False
+            warn_always(f"{self.name}: the brokers answer again.")
+
+    def warn_once(self, about: str, text: str) -> None:
+        if about not in self._warned and len(self._warned) < _MOST_WARNINGS:
+            self._warned.add(about)
+            warn_always(f"{self.name}: {text}")
+
+    def _on_error(self, error: Any) -> None:
+        # "All brokers are down" follows each failed connection, and would hide the reason.
+        is_known = self._last_error is not None and self._last_error.name() in _REFUSED_CONNECTION
+        if error.name() != "_ALL_BROKERS_DOWN" and not is_known:
+            self._last_error = error
+        if users_callback := self.config.get("error_cb"):
+            users_callback(error)
