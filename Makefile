@@ -5,8 +5,12 @@ BIN := $(VENV)/bin
 INSTALL := PIP_CONSTRAINT=constraints.txt PIP_BUILD_CONSTRAINT=constraints.txt \
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check
 KERNEL := $(wildcard src/anabranch/planning/kernel/*.py src/anabranch/planning/kernel/*.pxd)
+LOWEST := $(VENV)/lowest
+# Between them, these use every dependency and every extra but Ray.
+LOWEST_TESTS := tests/cli tests/connectors tests/formats tests/report tests/runtime/net \
+	tests/planning/test_baselines.py tests/test_stored_files.py
 
-.PHONY: demo test test-sweeps test-services chaos speed lint benchmark figure2 explore slides steps peers network install clean
+.PHONY: demo test test-sweeps test-lowest test-services chaos speed lint benchmark figure2 explore slides steps peers network install clean
 
 demo: install
 	@$(BIN)/python examples/demo.py $(FILES)
@@ -17,6 +21,11 @@ test: $(VENV)/installed-test
 
 test-sweeps: $(VENV)/installed-test
 	$(BIN)/python -m pytest -n 2 --dist worksteal -m sweep
+
+# Python may write bytecode here, which is quicker than compiling all that is installed.
+test-lowest: $(LOWEST)/installed
+	PYTHONDONTWRITEBYTECODE= PYTHONPATH=$(CURDIR)/src \
+		$(LOWEST)/bin/python -m pytest -n 4 --dist worksteal -m "not sweep" $(LOWEST_TESTS)
 
 test-services: $(VENV)/installed-test $(VENV)/installed-ray
 	tests/services/install.sh $(VENV)/services
@@ -72,6 +81,14 @@ $(VENV)/installed: pyproject.toml setup.py constraints.txt $(KERNEL)
 $(VENV)/installed-%: $(VENV)/installed
 	@$(BIN)/python -c 'import tomllib; print(*tomllib.load(open("pyproject.toml", "rb"))["project"]["optional-dependencies"]["$*"], sep="\n")' > $@.txt
 	@$(INSTALL) -r $@.txt
+	@touch $@
+
+# It runs the source in place, with the kernel and the metadata that `install` has built there.
+$(LOWEST)/installed: $(VENV)/installed tests/support/lowest.py
+	@$(BIN)/python -m venv --clear --without-pip $(LOWEST)
+	@$(BIN)/python tests/support/lowest.py > $@.txt
+	@$(BIN)/python -m pip --python $(LOWEST)/bin/python install --quiet --disable-pip-version-check \
+		--no-compile -r $@.txt
 	@touch $@
 
 clean:
