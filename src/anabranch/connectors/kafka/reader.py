@@ -17,6 +17,9 @@ _DEFAULTS = {
     "queued.max.messages.kbytes": 8192,
     "fetch.queue.backoff.ms": 10,
     "fetch.wait.max.ms": 100,
+    # The client's own five minutes is long to miss a partition's new leader.
+    "topic.metadata.refresh.interval.ms": 10_000,
+    "metadata.max.age.ms": 900_000,
     # Without it, the client hands out damaged records as if they were sound.
     "check.crcs": True,
 }
