@@ -47,7 +47,7 @@ class OneAtATime(connectors.Source, connectors.Reader):
 
 @pytest.mark.parametrize("kind", OBJECTS)
 @pytest.mark.parametrize(
-    "where", ["map", "flat_map", "map_batch", "state", "Items", "Reader", "inputs"]
+    "where", ["map", "flat_map", "map_batch", "state", "Items", "Reader", "Paced", "inputs"]
 )
 def test_an_object_that_is_emitted_and_then_changed_keeps_its_value(kind, where):
     make, add_one, total = OBJECTS[kind]
@@ -59,6 +59,7 @@ def test_an_object_that_is_emitted_and_then_changed_keeps_its_value(kind, where)
 
     reused = (again() for _ in range(30))
     sources = {"Items": connectors.Items(reused), "Reader": OneAtATime(reused)}
+    sources["Paced"] = connectors.Paced(sources["Reader"], [(0, 1e6), (60, 0)])
     stream = flow.source("read", sources.get(where, connectors.Items(range(30))))
     if where == "map":
         stream = stream.map("step", again)

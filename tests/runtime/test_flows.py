@@ -255,3 +255,15 @@ def test_a_file_that_runs_itself_unguarded_is_told_the_mend():
 def test_wrong_arguments_are_input_errors(options):
     with pytest.raises(InputError):
         run("flow.py", **options)
+
+
+@pytest.mark.parametrize("options", [[], ["--state", "state"]])
+def test_two_sinks_on_one_path_are_refused_before_anything_is_written(options):
+    flow = write_flow("""
+        numbers = flow.source("read", connectors.Items([1]))
+        numbers.sink("one", connectors.Lines("out.txt"))
+        numbers.sink("two", connectors.Lines("./out.txt"))
+    """)
+    result = anabranch("run", flow, *options)
+    assert (result.returncode, Path("out.txt").exists()) == (2, False)
+    assert "out.txt" in result.stderr

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from anabranch.flow.connector import Context, Reader, Source
+from anabranch.flow.detaching import detached, may_reuse_records
 from anabranch.formats.parsing.text import PathLike
 from anabranch.formats.trace_file import load_trace
 from anabranch.model.errors import InputError
@@ -67,6 +68,8 @@ class PacedReader(Reader):
         # A run that resumes continues at the point in the trace where it stopped.
         saved: _Position = context.saved or (None, [], [], 0, 0.0)
         _, self._ahead, self._parts_ahead, self._emitted, self._earlier_seconds = saved
+        # A position from before the source had partitions names none for the records read ahead.
+        self._parts_ahead = [None] * (len(self._ahead) - len(self._parts_ahead)) + self._parts_ahead
         self._parts_read: list[Hashable] = []
         self._stopped = self._is_inner_over = False
 
@@ -87,7 +90,9 @@ class PacedReader(Reader):
             if more is None and not self._ahead:
                 self._stopped = True
                 return None
-            self._ahead += more or ()
+            self._ahead += (
+                map(detached, more or ()) if may_reuse_records(self._inner) else more or ()
+            )
             if more and (parts := self._inner.partitions()):
                 self._parts_ahead += parts[0]
         self._parts_read, self._parts_ahead = self._parts_ahead[:due], self._parts_ahead[due:]

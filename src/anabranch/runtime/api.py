@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from anabranch.connectors.files.clashes import refuse_file_clashes
 from anabranch.flow import profiling
 from anabranch.flow.builder import Flow
 from anabranch.flow.loading import is_loading, load_flow
@@ -88,6 +89,7 @@ def run(
         raise InputError("there is no plan to watch. Name its file too.")
     built = built_flow(flow, args)
     stages = stages_of(built)
+    refuse_file_clashes(stages, state is not None, [flow, plan], ray is None)
     _warn_of_results_that_never_come(stages)
     shipped = shippable(flow)
     if (network is not None or ray is not None) and pipeline is None and sample:

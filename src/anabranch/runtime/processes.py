@@ -11,6 +11,7 @@ import sys
 import threading
 import time
 import traceback
+import warnings
 from collections.abc import Callable, Iterator
 
 from anabranch.model.errors import RunError
@@ -79,6 +80,7 @@ def prepare_for_user_code() -> None:
         signal.signal(signal.SIGINT, signal.default_int_handler)
 
     os.register_at_fork(after_in_child=obey_signals)
+    warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
 
 
 @contextlib.contextmanager
