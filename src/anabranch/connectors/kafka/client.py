@@ -47,6 +47,7 @@ class KafkaClient:
         self.handle: Any = None
         self._last_error: Any = None
         self._is_waiting = False
+        self.was_disconnected = False
         self._warned: set[str] = set()
 
     def open(self, kind: Callable[[dict[str, Any]], Any], config: Mapping[str, Any]) -> Any:
@@ -88,7 +89,7 @@ class KafkaClient:
 
     def note_silence(self, of: str = "no broker answers") -> None:
         if not self._is_waiting:
-            self._is_waiting = True
+            self._is_waiting = self.was_disconnected = True
             cause = f" The last error was: {self._last_error.str()}" if self._last_error else ""
             warn_always(f"{self.name}: {of}, so it is waiting.{cause}")
 
@@ -104,6 +105,7 @@ class KafkaClient:
             warn_always(f"{self.name}: {text}")
 
     def _on_error(self, error: Any) -> None:
+        self.was_disconnected |= error.name() in ("_ALL_BROKERS_DOWN", "_TRANSPORT")
         # "All brokers are down" follows each failed connection, and would hide the reason.
         is_known = self._last_error is not None and self._last_error.name() in _REFUSED_CONNECTION
         if error.name() != "_ALL_BROKERS_DOWN" and not is_known:

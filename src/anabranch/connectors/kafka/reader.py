@@ -83,12 +83,16 @@ class KafkaReader(Reader):
     def read(self, limit: int) -> list[Any] | None:
         if self._ends is not None and not any(self._lags().values()):
             return None
-        self._take_added(self._watcher.poll())
+        if known := self._watcher.poll():
+            self._fetch_anew_if_reconnected()
+            self._take_added(known)
         messages, parts = [], []
         for one in self._consumer.consume(limit, 0):
             part = one.topic(), one.partition()
             if (error := one.error()) is not None:
                 self._check(error, part)
+            elif one.offset() < self._next[part]:
+                continue  # It was fetched twice.
             elif self._ends is None or one.offset() < self._ends[part]:
                 self._next[part] = one.offset() + 1
                 parts.append(part)
@@ -149,9 +153,16 @@ class KafkaReader(Reader):
         if parts:
             self._consumer.incremental_assign([self._at(*part, self._next[part]) for part in parts])
 
+    def _fetch_anew_if_reconnected(self) -> None:
+        """After a broker's restart, the client sometimes never fetches a partition again."""
+        if self._client.was_disconnected and self._assigned:
+            self._client.was_disconnected = False
+            self._consumer.incremental_unassign([self._at(*part) for part in self._assigned])
+            self._assign(list(self._assigned))
+
     def _take_added(self, parts: Sequence[Partition]) -> None:
         """A new partition starts at offset 0, so the brokers need not be asked."""
-        if parts and self._ends is None:
+        if self._ends is None:
             added = [part for part in parts if self._is_mine(part) and part not in self._assigned]
             for part in added:
                 self._assigned[part] = self._next.setdefault(part, 0)
