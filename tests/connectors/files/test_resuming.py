@@ -81,8 +81,8 @@ def test_following_waits_for_whole_lines_and_survives_rotation():
         ("t.csv", b"a,b\n1,2\n1,2,3\n", "t.csv:3: the row has 3 values for 2"),
         ("t.csv", b'a,b\n1,"open\n2,3\n', "t.csv:2: a quote opens here"),
         ("t.csv", b"a,a\n1,2\n", "t.csv:1: the header repeats"),
-        ("t.csv", gzip.compress(b"a,b\n1,2\n" * 99)[:-9], "cut short"),
-        ("t.csv", gzip.compress(b"a,b\n1,2\n")[:-5] + b"wrong", "damaged"),
+        ("t.csv", gzip.compress(b"a,b\n1,2\n" * 99, mtime=0)[:-9], "cut short"),
+        ("t.csv", gzip.compress(b"a,b\n1,2\n", mtime=0)[:-5] + b"wrong", "damaged"),
         ("other", b"", r"\*.csv: no file matches"),
     ],
 )
