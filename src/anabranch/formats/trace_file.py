@@ -7,7 +7,6 @@ import warnings
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from itertools import pairwise
-from statistics import median
 
 from anabranch.formats.parsing.text import PathLike
 from anabranch.formats.trace_rows import TraceRows, rows_of_file, rows_of_pairs
@@ -110,7 +109,8 @@ def _by_source(
 def _warn_of_counts(rows: TraceRows) -> None:
     """A count for each row is a rate only if the rows are a second apart."""
     heading = rows.columns[0]
-    gap = median(later.time - row.time for row, later in pairwise(rows.rows))
+    gaps = sorted(later.time - row.time for row, later in pairwise(rows.rows))
+    gap = gaps[len(gaps) // 2]
     if not (rows.period_seconds(0) or _RATE_HEADING.search(heading) or abs(gap - 1) < 0.01):
         warnings.warn(
             f"{rows.name}: {heading!r} is read as records per second, though the rows are "

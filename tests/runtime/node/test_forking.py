@@ -100,7 +100,7 @@ def causes_once(flow, is_enough, **options):
 
 IMPATIENT = """
         from anabranch.runtime.node import stalls
-        if sys.modules["__main__"].__file__.endswith("launcher.py"):
+        if getattr(sys.modules["__main__"], "__file__", "").endswith("launcher.py"):
             stalls.STALL_SECONDS = 0.1
 """
 
@@ -161,7 +161,7 @@ def test_a_fork_that_fails_is_named():
             open("full", "w").close()
             time.sleep(0.01)
 
-        if sys.modules["__main__"].__file__.endswith("launcher.py"):
+        if getattr(sys.modules["__main__"], "__file__", "").endswith("launcher.py"):
             os.fork = fork
         flow.source("read", connectors.Items(range(10**9))).map("slow", slow).sink("write", connectors.Callback(id))
     """)

@@ -1,5 +1,6 @@
 """One replica's share of the partitions: where each starts, and how far it has been read."""
 
+import contextlib
 import zlib
 from collections.abc import Collection, Hashable, Sequence
 from functools import partial
@@ -86,6 +87,8 @@ class KafkaReader(Reader):
         if known := self._watcher.poll():
             self._fetch_anew_if_reconnected()
             self._take_added(known)
+            if not self._last_read:
+                self._wake_consumer(known)
         messages, parts = [], []
         for one in self._consumer.consume(limit, 0):
             part = one.topic(), one.partition()
@@ -159,6 +162,12 @@ class KafkaReader(Reader):
             self._client.was_disconnected = False
             self._consumer.incremental_unassign([self._at(*part) for part in self._assigned])
             self._assign(list(self._assigned))
+
+    def _wake_consumer(self, parts: Sequence[Partition]) -> None:
+        """A request makes it connect, which after a broker's restart it may otherwise never do."""
+        for topic, _ in parts[:1]:
+            with contextlib.suppress(self._client.library.KafkaException):
+                self._consumer.list_topics(topic, timeout=0.05)
 
     def _take_added(self, parts: Sequence[Partition]) -> None:
         """A new partition starts at offset 0, so the brokers need not be asked."""

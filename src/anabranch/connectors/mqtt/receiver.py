@@ -24,7 +24,7 @@ _WARN_EVERY_SECONDS = 60.0
 _UNUSED_TOPIC = "anabranch/unused"
 
 
-class _Arrival(NamedTuple):
+class _ArrivedMessage(NamedTuple):
     message: Message | None
     """None if it is only to be acknowledged."""
     size: int
@@ -38,7 +38,7 @@ class Receiver(BrokerConnection):
         super().__init__(broker, session.client_id, session.seconds)
         self.has_finished = False
         self._session, self._spool = session, spool
-        self._arrived: deque[_Arrival] = deque()
+        self._arrived: deque[_ArrivedMessage] = deque()
         self._arrived_bytes = self._received = self._connection = 0
         self._unsubscribed = 0
         """The id of the last request to unsubscribe that the broker has answered."""
@@ -160,7 +160,9 @@ class Receiver(BrokerConnection):
                 self._changed.notify_all()
                 self._changed.wait()
             if not self._is_over:
-                self._arrived.append(_Arrival(message, size, self._connection, one.mid, one.qos))
+                self._arrived.append(
+                    _ArrivedMessage(message, size, self._connection, one.mid, one.qos)
+                )
                 self._arrived_bytes += size
                 self._received += 1
                 self._changed.notify_all()
@@ -182,7 +184,7 @@ class Receiver(BrokerConnection):
                         self._client.ack(one.id, one.qos)
                 self._changed.notify_all()
 
-    def _next_batch(self) -> list[_Arrival]:
+    def _next_batch(self) -> list[_ArrivedMessage]:
         """At the end, what is in memory goes to the spool even if that is full."""
         with self._changed:
             while not self._is_over and (not self._arrived or self._spool.is_full):

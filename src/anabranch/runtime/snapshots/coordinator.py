@@ -25,7 +25,7 @@ from anabranch.runtime.snapshots.node_state import (
 from anabranch.runtime.snapshots.storage import Manifest, SnapshotStorage, connector_folder
 
 # The pause after a snapshot is at least this many times its duration, to leave time for records.
-_PAUSE_FACTOR = 4
+_PAUSE_FACTOR, _LONGEST_PAUSE_SECONDS = 4, 30.0
 
 
 @dataclass(frozen=True)
@@ -155,7 +155,9 @@ class SnapshotCoordinator:
         self._began_at = self._due_at = 0.0
 
     def schedule_next(self, now: float) -> None:
-        self._due_at = now + max(self._seconds, _PAUSE_FACTOR * (now - (self._began_at or now)))
+        # A snapshot that waited out a sink's outage says nothing of how long the next will take.
+        pause = min(_PAUSE_FACTOR * (now - (self._began_at or now)), _LONGEST_PAUSE_SECONDS)
+        self._due_at = now + max(self._seconds, pause)
 
     def is_due(self, now: float) -> bool:
         return self.pending_epoch is None and now >= self._due_at

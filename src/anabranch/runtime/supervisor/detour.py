@@ -3,7 +3,7 @@
 import math
 from collections.abc import Collection, Iterable
 
-Link = tuple[str, str]
+CutLink = tuple[str, str]
 
 _CHECK_SECONDS = 1.0
 _FIRST_WAIT_SECONDS, _LONGEST_WAIT_SECONDS = 3.0, 600.0
@@ -15,10 +15,10 @@ class Detour:
     """Each return doubles the wait before the next, so a link that comes and goes costs little."""
 
     def __init__(self) -> None:
-        self.cut: set[Link] = set()
+        self.cut: set[CutLink] = set()
         self.missed: set[str] = set()
         """The absent nodes that the flow's own plan uses."""
-        self._answers: dict[Link | str, tuple[float, float]] = {}
+        self._answers: dict[CutLink | str, tuple[float, float]] = {}
         """When each began to answer, and when it last did."""
         self._wait, self._checked_at = _FIRST_WAIT_SECONDS, -math.inf
 
@@ -34,7 +34,7 @@ class Detour:
         self._checked_at = now
         return True
 
-    def note_answer(self, place: Link | str, now: float) -> None:
+    def note_answer(self, place: CutLink | str, now: float) -> None:
         first, last = self._answers.get(place, (now, now))
         self._answers[place] = first if now - last <= _GAP_SECONDS else now, now
 
