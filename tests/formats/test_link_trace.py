@@ -1,3 +1,4 @@
+import os
 from pathlib import Path
 
 import pytest
@@ -86,3 +87,12 @@ def test_shorter_traces_repeat_until_the_longest_ends():
     }
     with pytest.raises(InputError, match="traces of like length"):
         of_equal_length({"long": long, "short": short.scaled(1, 1e-6)})
+
+
+def test_a_trace_may_come_through_a_pipe():
+    text = "0,8 Mbit/s\n5,2 Mbit/s\n"
+    reading, writing = os.pipe()
+    os.write(writing, text.encode())
+    os.close(writing)
+    with os.fdopen(reading):
+        assert load_link_trace(f"/dev/fd/{reading}") == read(text)

@@ -6,6 +6,7 @@ from support.cases import known_cases, seed_blocks, small_case
 from support.reference import Reference
 
 from anabranch import InputError, NoPlacementError, compare, load_network, load_pipeline, plan
+from anabranch.planning.encoding.budgets import BudgetEncoder
 
 BASELINES = ["greedy-slots", "greedy-distance", "graph-partitioning", "round-robin"]
 
@@ -117,3 +118,12 @@ def test_a_baseline_is_not_held_to_the_bottom_of_a_range(strategy):
     pipeline = load_pipeline({"operators": {"a": {}, "work": work}})
     assert compare(pipeline, NETWORK, strategies=[strategy])[strategy].mst_bps == pytest.approx(8e6)
     assert plan(pipeline, NETWORK, strategy=strategy).mst_bps == pytest.approx(8e6)
+
+
+def test_cp_stops_at_its_time_limit_though_it_has_found_nothing(monkeypatch):
+    ranged = {"inputs": ["a"], "replicas": [1, 8]}
+    pipeline, asked = load_pipeline({"operators": {"a": {}, "b": ranged, "c": ranged}}), []
+    monkeypatch.setattr(BudgetEncoder, "could_hold", lambda _, ranges: asked.append(ranges))
+    with pytest.raises(NoPlacementError, match="may exist"):
+        plan(pipeline, NETWORK, strategy="cp", time_limit=1e-9)
+    assert len(asked) == 1

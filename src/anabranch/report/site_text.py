@@ -32,7 +32,7 @@ def show_site(status: SiteStatus) -> None:
 
 
 def neighbour_table(status: SiteStatus) -> Table:
-    rows = [_row(name, one) for name, one in _neighbours_shown(status)]
+    rows = [_row(name, one, status.running) for name, one in _neighbours_shown(status)]
     return plain_table(_COLUMNS, rows, numbers=range(2, len(_COLUMNS)))
 
 
@@ -64,13 +64,15 @@ def _neighbours_shown(status: SiteStatus) -> list[tuple[str, NeighbourStatus]]:
     return every if len(every) <= _ROWS else sorted(every, key=rank)[:_ROWS]
 
 
-def _row(name: str, one: NeighbourStatus) -> list[str]:
+def _row(name: str, one: NeighbourStatus, is_running: bool) -> list[str]:
     link = "finished" if one.finished else "connected"
     if not one.connected and not one.finished:
         away = (
             None if one.since is None else format_long_duration(max(1.0, time.time() - one.since))
         )
-        link = f"down for {away}" if away else "never connected"
+        # A site that was killed could not note when its links ended.
+        down = "down for" if is_running else "down for up to"
+        link = f"{down} {away}" if away else "never connected"
     oldest, full_in = (
         "" if seconds is None else format_long_duration(seconds)
         for seconds in (one.oldest_unsent_seconds, one.full_in_seconds)

@@ -186,3 +186,10 @@ def test_a_sink_warns_of_a_row_that_does_not_fit_its_columns():
     with pytest.warns(UserWarning, match="3 values for the columns"):
         writer.write([(1, 2, 3)])
     writer.close()
+
+
+def test_a_header_that_needs_quotes_is_refused_like_a_row():
+    writer = Csv("out", quoting=False).writer(Context(0, ["here"]))
+    with pytest.raises(ValueError, match=r"\['a,b'\] needs quotes"):
+        writer.write([{"a,b": 1}])
+    writer.close()

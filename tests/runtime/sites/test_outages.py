@@ -2,6 +2,7 @@
 
 import random
 import shutil
+import time
 from pathlib import Path
 
 import pytest
@@ -252,3 +253,18 @@ def test_random_cuts_and_kills_over_three_tiers_are_exact(make_fleet):
     fleet.until(lambda: len(totals()) >= len(fleet.expected_totals(before=790)))
     assert [fleet.raw(store) for store in fleet.stores] == [list(range(800))] * 3
     assert (totals(), written("late.jsonl")) == (fleet.expected_totals(before=790), [])
+
+
+def test_after_a_kill_a_link_is_not_said_to_be_down_since_it_was_up(make_fleet):
+    fleet = make_fleet(PAIR, follow=True)
+    fleet.start()
+    fleet.until(lambda: fleet.link("a", "cloud").connected)
+    killed_at = time.time()
+    fleet.kill("a")
+    fleet.until(lambda: not fleet.status("a").running)
+    assert "down for up to" in anabranch("status", "state-a").stdout
+    fleet.kill("cloud")
+    fleet.start("a")
+    fleet.until(lambda: (now := fleet.status("a")).running and not now.sites["cloud"].connected)
+    assert fleet.link("a", "cloud").since >= killed_at
+    assert "up to" not in anabranch("status", "state-a").stdout

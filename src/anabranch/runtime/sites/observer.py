@@ -27,7 +27,10 @@ class Observer:
     ) -> None:
         self._exchange, self._state, self._warn = exchange, state, warn
         before = earlier.sites if earlier else {}
-        self._since = {name: one.since for name, one in before.items()}
+        # A link that was up when the site was killed is known to be down only from now on.
+        self._since = {
+            name: time.time() if one.connected else one.since for name, one in before.items()
+        }
         self._connected: set[str] = set()
         self._problems: dict[str, str] = {}
         self._told: dict[str, float] = {}
