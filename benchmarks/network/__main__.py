@@ -51,17 +51,18 @@ def _is_limited(case):
 
 
 def recover(play, count):
-    parts = []
+    """`play` gives a rate for each span of time that it measures."""
+    rows = []
     for case in fresh_cases(count):
         one = drop.drop_in(case.pipeline, case.network)
-        bps, moves = play(one)
-        parts.append(bps / one.optimum_bps)
+        rates, moves = play(one)
+        rows.append([bps / one.optimum_bps for bps in rates])
+        shown = ", then ".join(f"{part:.2f}" for part in rows[-1])
         unmoved = one.unmoved_bps / one.optimum_bps
-        print(
-            f"{case.name}: {parts[-1]:.2f} after {moves} moves; {unmoved:.2f} without", flush=True
-        )
-    good = sum(part >= 0.8 for part in parts)
-    print(f"{good} of {count} at 80%: median {median(parts):.2f}, least {min(parts):.2f}")
+        print(f"{case.name}: {shown} after {moves} moves; {unmoved:.2f} without", flush=True)
+    for parts in zip(*rows, strict=True):
+        good = sum(part >= 0.8 for part in parts)
+        print(f"{good} of {count} at 80%: median {median(parts):.2f}, least {min(parts):.2f}")
 
 
 def grow(play, count):

@@ -1,12 +1,14 @@
 """The link that limits a plan drops to a fifth, and nobody tells the replicas."""
 
+import time
 from dataclasses import dataclass, replace
 from statistics import mean
 
 from anabranch import Plan, plan
 from anabranch.emulation import workload
 from anabranch.emulation.run import TestbedRun, shared_rate, wait
-from anabranch.model.placement.loads import evaluate
+from anabranch.model.placement.loads import evaluate, replica_counts
+from anabranch.model.placement.rates import rates_of
 from anabranch.model.trace import Trace
 from anabranch.protocol.autoscale.policy import Scaling
 from anabranch.simulation.experiment import Experiment
@@ -70,10 +72,15 @@ def simulated(drop, seconds=120, seed=0):
     assert (result.lost, result.duplicated) == (0, 0)
     passed = mean(m.throughput for m in result.timeline[seconds - 10 : seconds + 10])
     moves = sum(operator.moves for operator in result.operators.values())
-    return drop.offered_bps * passed / RECORDS_PER_SECOND, moves
+    return [drop.offered_bps * passed / RECORDS_PER_SECOND], moves
 
 
-def on_the_testbed(drop, seconds=50):
+def on_the_testbed(drop, spans=((42, 50), (100, 120))):
+    """The input whose output reaches the sinks in each span of seconds, and the number of moves."""
+    pipeline, passed = drop.before.pipeline, []
+    streams = rates_of(pipeline, replica_counts(drop.before.placement)).streams
+    senders = {stream.sender for stream in streams}
+    output_per_bit = sum(stream.bits for stream in streams if stream.reader not in senders)
     with shared_rate() as input_rate:
         load = workload.synthetic(drop.before, input_rate, drop.before.mst_bps, None)
         run = TestbedRun(drop.before, load, input_rate, scaling=Scaling())
@@ -81,9 +88,12 @@ def on_the_testbed(drop, seconds=50):
         def script():
             yield from run.offer(drop.offered_bps, 4)
             run.links.narrow(*drop.link, drop.bps)
-            yield from wait(seconds - 8)
-            yield from run.measure(8)
+            dropped_at = time.monotonic()
+            for start, end in spans:
+                yield from wait(dropped_at + start - time.monotonic())
+                yield from run.measure(end - start)
+                passed.append(run.last.output_bps / output_per_bit)
 
         run.run(script())
     moves = sum(run.meter.operators(0)[name].moves for name in load.stages)
-    return run.last.sustained_bps, moves
+    return passed, moves

@@ -207,3 +207,17 @@ def test_a_replica_that_has_just_turned_slow_does_not_move_away_from_a_long_queu
         after_tick = replica.handle(events.Tick(now, 0, False, now, now))
     assert not replica.copies_for_queue
     assert (effects.RequestCopies("here", 1, True, True) in after_tick) == moves
+
+
+def test_a_quick_call_that_waits_for_its_reader_gets_no_long_queue():
+    replica, now, sizes = new_replica(has_call_cost=True), 0.0, []
+    pending = replica.handle(events.Received(ME, Start((BEFORE, AFTER))))
+    while len(sizes) < 40:
+        match pending.pop(0):
+            case Send(_, Credit(records)):
+                pending += replica.handle(events.Received(BEFORE, Data(range(records))))
+            case effects.Process(batches):
+                sizes.append(sum(map(len, batches)))
+                now += sizes[-1] / 20  # Its reader takes 20 records a second.
+                pending += replica.handle(events.Done(now, 1e-4, sizes[-1]))
+    assert max(sizes) <= 20

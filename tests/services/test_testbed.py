@@ -101,7 +101,7 @@ def test_a_replica_leaves_a_real_link_that_has_dropped():
     one = drop.drop_in(
         load_pipeline({"operators": operators}), load_network({"nodes": nodes, "links": links})
     )
-    bps, moves = drop.on_the_testbed(one, seconds=22)
+    [bps], moves = drop.on_the_testbed(one, spans=[(14, 22)])
     assert moves == 1
     assert bps >= 0.8 * one.optimum_bps
 

@@ -93,7 +93,7 @@ def dropped_cases():
 @pytest.mark.parametrize(("pipeline", "network"), [*dropped_cases()])
 def test_throughput_comes_back_after_a_link_drops_and_nobody_chases(pipeline, network):
     one = drop.drop_in(pipeline, network)
-    bps, moves = drop.simulated(one, seconds=70)
+    [bps], moves = drop.simulated(one, seconds=70)
     assert one.unmoved_bps < 0.3 * one.optimum_bps
     assert bps >= 0.8 * one.optimum_bps
     assert moves <= 6

@@ -304,6 +304,7 @@ class Replica:
         if type(work) is not Process and type(work) is not Read:
             return self._logged(self._complete_state_work(work, done))
         self._meter.note(done.records_in, done.busy_seconds)
+        self.inbox.has_long_slices = self._meter.has_long_slices
         self._estimator.note(done.records_in, done.busy_seconds, done.now)
         if type(work) is Read:
             if done.records_in:

@@ -19,6 +19,8 @@ class LoadMeter:
     def __init__(self, limits: ReplicaLimits) -> None:
         self.slice = limits.first_slice
         """How many records to process next."""
+        self.has_long_slices = False
+        """Calls are so slow that a usual window would not hold two slices."""
         self._limits, self._quickest_call = limits, math.inf
         self._since: float | None = None
         self.total_busy_seconds = self._busy_seconds = 0.0
@@ -46,6 +48,7 @@ class LoadMeter:
             return self._limits.slice_seconds
         self._quickest_call = min(self._quickest_call, last_call)
         longer = min(_CALL_COSTS_PER_SLICE * self._quickest_call, _LONGEST_SLICE_SECONDS)
+        self.has_long_slices = 2 * longer > self._limits.window_seconds
         return max(self._limits.slice_seconds, longer)
 
     def load(self, now: float, backlog: int) -> float | None:

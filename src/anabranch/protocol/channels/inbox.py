@@ -41,6 +41,7 @@ class Inbox:
     def __init__(self, limits: ReplicaLimits, in_process: frozenset[str] = frozenset()) -> None:
         """`in_process` has the operators that have started in the replica's process."""
         self.backlog = 0
+        self.has_long_slices = False
         self._limits, self._in_process = limits, in_process
         self._channels: dict[int, _Channel] = {}
         self._queue: deque[tuple[int, Any]] = deque()
@@ -177,7 +178,7 @@ class Inbox:
         # A channel that is seldom used, as between wide operators, still fits a whole slice.
         batch = min(slice, max(self._recent.records / 2, limits.first_slice))
         wanted = limits.least_records + max(channel.records, (batch - 1) * 4 / 3)
-        if limits.has_call_cost:  # The next slice must arrive whole while one is processed.
+        if self.has_long_slices:  # The next slice must arrive whole while one is processed.
             wanted = max(wanted, 2 * slice)
         wanted = max(wanted, 2 * limits.lookahead)
         most = int(budget / len(self._channels)) or 1
