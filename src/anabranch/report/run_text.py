@@ -51,7 +51,7 @@ def show_run(status: RunStatus) -> None:
 def remarks(status: RunStatus) -> Iterator[str]:
     for name, op in status.operators.items():
         if op.moves:
-            yield f"{name} moved {counted(op.moves, 'replica')} to another node."
+            yield f"{name} moved {counted(op.moves, 'replica')} to another node or process."
         if op.errors:
             yield f"{name} failed on {counted(op.errors, 'record')}."
         if op.late:

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import resource
 import signal
 import socket
@@ -22,7 +23,7 @@ from support.commands import (
     write_numbers,
 )
 
-from anabranch import RunError, load_network, run
+from anabranch import Flow, RunError, connectors, load_network, run
 from anabranch.flow.loading import load_flow
 from anabranch.flow.pipeline import pipeline_of
 from anabranch.flow.stages import stages_of
@@ -330,3 +331,22 @@ def test_a_flow_runs_over_ipv6(monkeypatch):
     write_numbers(100)
     run(write_flow(COPY.format(replicas=2)))
     assert read_numbers() == list(range(100))
+
+
+def test_a_slow_lookup_still_has_its_table_after_a_crash():
+    def key_of(number):
+        time.sleep(0.001)
+        if number == 2_500 and not Path("crashed").exists():
+            Path("crashed").touch()
+            os._exit(1)
+        return number % 10
+
+    flow = Flow("lookup")
+    rows = flow.source("rows", connectors.Items(range(10))).key_by(abs)
+    numbers = connectors.Paced(connectors.Items(range(3_000)), [(0, 900), (60, 0)])
+    found = flow.source("read", numbers).lookup("find", rows, key=key_of)
+    found.sink("write", connectors.JsonLines("out.jsonl"))
+    run(flow, state="state", period=0.1, snapshot_every=0.1)
+    written = sorted(map(json.loads, Path("out.jsonl").read_text().splitlines()))
+    assert Path("crashed").exists()
+    assert written == [[number, number % 10] for number in range(3_000)]

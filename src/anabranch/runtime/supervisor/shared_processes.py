@@ -38,6 +38,8 @@ def _may_share(stage: Stage, spec: OperatorSpec) -> bool:
         and (spec.scales or stage.has_connector)
         and "replicas" not in first.stated
         and not (first.lookahead or first.is_on_disk)
+        # A lookup's first replica saves the table for all of them, so it must never move.
+        and not stage.table_senders
         # What a setup has loaded, such as a model on a GPU, would stay behind after a move.
         and not any(step.setup for step in stage.steps)
     )
