@@ -143,19 +143,30 @@ def test_a_source_that_drops_its_records_reads_far_past_its_credit():
     assert read.limit == 16_384
 
 
-@pytest.mark.parametrize(("each", "least", "most"), [(0, 1000, 16_384), (0.2, 1, 8)])
-def test_slices_grow_to_spread_the_fixed_cost_of_a_slow_call(each, least, most):
+def slices_of_calls(count, busy_seconds, waiting_seconds=lambda _: 0):
+    """The sizes of a map_batch's first slices. Both times are functions of a slice's size."""
     replica, now = new_replica(has_call_cost=True), 0.0
     pending, sizes = replica.handle(events.Received(ME, Start((BEFORE, AFTER)))), []
-    while len(sizes) < 15:
+    while len(sizes) < count:
         match pending.pop(0):
             case Send(_, Credit(records)):
                 pending += replica.handle(events.Received(BEFORE, Data(range(records))))
             case effects.Process(batches):
-                sizes.append(sum(map(len, batches)))
-                now += (seconds := 0.2 + each * sizes[-1])
-                pending += replica.handle(events.Done(now, seconds, sizes[-1]))
+                sizes.append(size := sum(map(len, batches)))
+                now += busy_seconds(size) + waiting_seconds(size)
+                pending += replica.handle(events.Done(now, busy_seconds(size), size))
+    return sizes
+
+
+@pytest.mark.parametrize(("each", "least", "most"), [(0, 1000, 16_384), (0.2, 1, 8)])
+def test_slices_grow_to_spread_the_fixed_cost_of_a_slow_call(each, least, most):
+    sizes = slices_of_calls(15, lambda size: 0.2 + each * size)
     assert least <= max(sizes[-5:]) <= most
+
+
+def test_a_quick_call_that_waits_for_its_reader_gets_no_long_queue():
+    sizes = slices_of_calls(40, lambda _: 1e-4, waiting_seconds=lambda size: size / 20)
+    assert max(sizes) <= 20
 
 
 def with_a_long_queue(records):
@@ -207,17 +218,3 @@ def test_a_replica_that_has_just_turned_slow_does_not_move_away_from_a_long_queu
         after_tick = replica.handle(events.Tick(now, 0, False, now, now))
     assert not replica.copies_for_queue
     assert (effects.RequestCopies("here", 1, True, True) in after_tick) == moves
-
-
-def test_a_quick_call_that_waits_for_its_reader_gets_no_long_queue():
-    replica, now, sizes = new_replica(has_call_cost=True), 0.0, []
-    pending = replica.handle(events.Received(ME, Start((BEFORE, AFTER))))
-    while len(sizes) < 40:
-        match pending.pop(0):
-            case Send(_, Credit(records)):
-                pending += replica.handle(events.Received(BEFORE, Data(range(records))))
-            case effects.Process(batches):
-                sizes.append(sum(map(len, batches)))
-                now += sizes[-1] / 20  # Its reader takes 20 records a second.
-                pending += replica.handle(events.Done(now, 1e-4, sizes[-1]))
-    assert max(sizes) <= 20
