@@ -1,6 +1,9 @@
 """Owners of one keyed step's groups that save to a real state folder, one call at a time."""
 
 import itertools
+from collections import deque
+from concurrent.futures import Future
+from functools import partial
 
 from anabranch.flow.execution.chain import OperatorChain
 from anabranch.flow.state.pieces import dump_groups, restore_groups
@@ -21,6 +24,28 @@ def restored(state, pieces, between=lambda: None):
     for _ in restore_groups(state, pieces, headers):
         between()
     return headers
+
+
+class SlowestThread:
+    """Stands for a writer's thread on a slow disk: it works only when something waits for it."""
+
+    def __init__(self, *_):
+        self._waiting = deque()
+
+    def submit(self, work):
+        future = Future()
+        future.result = partial(self._result, future)
+        self._waiting.append((future, work))
+        return future
+
+    def shutdown(self):
+        if self._waiting:
+            self._result(self._waiting[-1][0])
+
+    def _result(self, future):
+        while not future.done():
+            first, work = self._waiting.popleft()
+            first.set_result(work())
 
 
 class SavedOwners:

@@ -3,19 +3,21 @@
 import copy
 import json
 from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
 from operator import itemgetter
 from pathlib import Path
 from random import Random
 
 import pytest
+from msgspec.structs import replace
 from support.cases import seed_blocks
-from support.saved_owners import SavedOwners, dumped, restored
+from support.saved_owners import SavedOwners, SlowestThread, dumped, restored
 
 from anabranch import Flow, InputError, connectors
 from anabranch.flow.stages import stages_of
 from anabranch.flow.store import changes
 from anabranch.model.key_groups import KEY_GROUPS, KeyedBatch
-from anabranch.runtime.snapshots import change_log
+from anabranch.runtime.snapshots import change_log, retries, segments
 from anabranch.runtime.snapshots.storage import SnapshotStorage
 
 FILE = connectors.Lines("never-opened")
@@ -137,6 +139,8 @@ def test_a_start_has_just_what_the_last_snapshot_froze(tmp_path, monkeypatch, se
     monkeypatch.setattr(changes, "_MOST_ENTRIES", 2)
     monkeypatch.setattr(change_log, "_LEAST_SEGMENT_BYTES", 200)
     for seed in seeds:
+        thread = SlowestThread if seed % 2 else ThreadPoolExecutor
+        monkeypatch.setattr(segments, "ThreadPoolExecutor", thread)
         storage = SnapshotStorage(tmp_path / str(seed))
         with storage.lock:
             history = History(storage, seed)
@@ -205,6 +209,39 @@ def test_groups_that_join_a_snapshot_while_they_are_compacted_are_whole_in_it(st
     again = SavedOwners(stage_on("memory"), storage, bytes(KEY_GROUPS), 1)
     assert len(contents(again)) == 1_000
     again.kill()
+
+
+@pytest.mark.parametrize("order", [(0, 1), (1, 0)])
+def test_a_start_keeps_all_of_a_segment_that_is_listed_at_two_sizes(storage, order):
+    owners = SavedOwners(stage_on("memory"), storage, bytes(KEY_GROUPS))
+    give(owners, [(0, "a"), (1, "b")])
+    owners.begin(1)
+    for group in (0, 1):
+        owners.hand_over(0, 1, bytes([group]))
+    owners.begin(0)
+    owners.complete()
+    owners.kill()
+    # Parts are listed as they arrive, and a replica inherits their segments in that order.
+    *joined, rest = storage.manifest.keyed[::-1]
+    assert len(joined) == 2
+    storage.save(replace(storage.manifest, keyed=[rest, *(joined[at] for at in order)]))
+    for _ in range(2):
+        again = SavedOwners(stage_on("memory"), storage, bytes(KEY_GROUPS), 1)
+        assert contents(again) == {0: ["a"], 1: ["b"]}
+        again.snapshot()
+        again.kill()
+
+
+def test_a_segment_can_be_given_up_while_its_sync_still_waits(storage, monkeypatch):
+    monkeypatch.setattr(segments, "ThreadPoolExecutor", SlowestThread)
+    monkeypatch.setattr(retries, "RETRY_SECONDS", 0)
+    writer = segments.SegmentWriter(str(storage.folder))
+    for name in ("old.log", "new.log"):
+        writer.append(name, 0, (changes.ENTRIES, b"some"), 0)
+    writer.sync()
+    writer.abandon("old.log", is_listed=False)
+    writer.check(most_under_way=0)
+    assert list(folder_sizes(storage)) == ["new.log"]
 
 
 def test_any_damage_to_a_segment_is_found(storage):

@@ -13,6 +13,7 @@ from anabranch.model.key_groups import KEY_GROUPS
 from anabranch.runtime.net.control import LogSegment
 from anabranch.runtime.snapshots.segments import (
     SegmentWriter,
+    file_sizes,
     groups_in,
     mask_of,
     read_segment,
@@ -146,7 +147,7 @@ class ChangeLog:
             self._changed_bytes += size
 
     def _size(self) -> int:
-        return sum({one.name: one.size for one in self._segments}.values())
+        return sum(file_sizes((one.name, one.size) for one in self._segments).values())
 
     def _segment_with_room(self) -> _HeldSegment:
         if not self._current or self._current.size >= self._segment_bytes:

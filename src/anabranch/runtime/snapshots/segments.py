@@ -4,7 +4,7 @@ import os
 import struct
 import zlib
 from collections import deque
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -34,6 +34,11 @@ def groups_in(mask: bytes) -> set[int]:
 
 def record_size(change: TableChange) -> int:
     return _HEAD.size + _CHECKSUM.size + len(change[1])
+
+
+def file_sizes(listed: Iterable[tuple[str, int]]) -> dict[str, int]:
+    """The largest of each name. Groups that join a snapshot in turns list a file as it grows."""
+    return dict(sorted(listed))
 
 
 class SegmentWriter:
@@ -67,7 +72,7 @@ class SegmentWriter:
         names, self._unsynced = self._unsynced, set()
 
         def sync_all() -> None:
-            for name in names:
+            for name in names - self._abandoned:  # Those may never have been written.
                 # Only the opening is tried again. A sync that failed may have lost the data.
                 with retried(self._folder, partial(self._open, name)) as file:
                     sync_file(file)

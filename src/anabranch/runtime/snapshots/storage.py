@@ -42,7 +42,7 @@ from anabranch.runtime.snapshots.files import (
     unwritable,
 )
 from anabranch.runtime.snapshots.retries import retried
-from anabranch.runtime.snapshots.segments import read_segment
+from anabranch.runtime.snapshots.segments import file_sizes, read_segment
 
 MANIFEST, _CONNECTORS = "manifest.json", "connectors"
 _GENERATION, _REPLICAS = "generation", "replicas.json"
@@ -172,9 +172,9 @@ class SnapshotStorage:
     def remove_leftovers(self) -> None:
         """All that no complete snapshot needs. Call it only when no replica is at work."""
         shutil.rmtree(self.folder / STORES, ignore_errors=True)
-        kept, sizes = self.manifest.files | self._stored.files, dict[str, int]()
-        for part in (*self.manifest.keyed, *self._stored.keyed):
-            sizes |= {one.name: max(one.size, sizes.get(one.name, 0)) for one in part.segments}
+        kept = self.manifest.files | self._stored.files
+        parts = (*self.manifest.keyed, *self._stored.keyed)
+        sizes = file_sizes((one.name, one.size) for part in parts for one in part.segments)
         for path in self._part_files():
             if path.name not in kept:
                 path.unlink()
