@@ -7,7 +7,7 @@ import pytest
 from support.commands import anabranch, write_json
 
 from anabranch import InputError, load_network, load_pipeline, plan, testbed
-from anabranch.emulation.fleet.meter import growth_of
+from anabranch.emulation.fleet.meter import growth_of, reported_growth
 from anabranch.emulation.fleet.schedule import time_scale_of
 from anabranch.emulation.prediction import Prediction
 from anabranch.emulation.traced_link import TracedQueue
@@ -133,3 +133,22 @@ def test_growth_is_told_from_the_swings_of_a_trace():
     samples = [(n / 5, 2 * n / 5 + 100 * math.sin(n / 5 * math.tau / 10)) for n in range(60)]
     assert growth_of(samples, period=10) == pytest.approx(2)
     assert growth_of(samples) < 0
+
+
+def polled(reported_at):
+    """Four seconds of a buffer that grows by 1,000 bytes a second."""
+    times = [n / 50 for n in range(200)]
+    return [(now, 1000 * max(at for at in reported_at if at <= now)) for now in times]
+
+
+@pytest.mark.parametrize(
+    "reported_at",
+    [(0, 0.5, 1, 1.5, 2, 2.5, 3, 3.5), (0, 0.5, 1, 1.5, 2, 2.5), (0, 2, 2.5, 3, 3.5)],
+    ids=["steady", "the last report is late", "the first report is late"],
+)
+def test_a_buffers_growth_does_not_depend_on_when_it_is_reported(reported_at):
+    assert reported_growth(polled(reported_at)) == pytest.approx(1000)
+
+
+def test_a_buffer_with_only_two_reports_still_shows_its_growth():
+    assert reported_growth(polled((0, 1.5, 3))) == pytest.approx(1000, rel=0.15)

@@ -4,6 +4,7 @@ import statistics
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 from anabranch.emulation.throughput import LEAST_RECORDS
 from anabranch.flow.stages import Stage
@@ -17,6 +18,7 @@ _COUNTS = {"": "records_out", "errors": "errors", "late": "late"}
 # Records cross in bursts, so a line fitted to a second's reports errs by up to this part of the
 # rate. That error falls with the power 1.5 of the time.
 _NOISE = 0.4
+_LEAST_SAMPLES = 3
 
 TimedValues = Sequence[tuple[float, float]]
 SiteOperator = tuple[int, str]
@@ -113,7 +115,7 @@ class FleetMeter:
 
 def growth_of(samples: TimedValues, period: float | None = None) -> float:
     """Per second. A value that swings with a `period` is compared with itself a period later."""
-    if len(samples) < 3:
+    if len(samples) < _LEAST_SAMPLES:
         return 0.0
     times, values = zip(*samples, strict=True)
     if not period or times[-1] < times[0] + period:
@@ -127,6 +129,15 @@ def growth_of(samples: TimedValues, period: float | None = None) -> float:
         part = (times[later] - then) / (times[later] - times[later - 1])
         changes.append(values[later] - part * (values[later] - values[later - 1]) - value)
     return float(statistics.median(changes) / period)
+
+
+def reported_growth(samples: TimedValues) -> float:
+    """Per second, of a value that is polled more often than it is reported.
+
+    A repeated value is stale, and a run of them at either end would flatten the line.
+    """
+    fresh = [after for before, after in pairwise(samples) if after[1] != before[1]]
+    return growth_of(fresh if len(fresh) >= _LEAST_SAMPLES else samples)
 
 
 def _feeders(

@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from anabranch.emulation.fleet.meter import StepCount, growth_of
+from anabranch.emulation.fleet.meter import StepCount, growth_of, reported_growth
 from anabranch.emulation.fleet.run import SNAPSHOT_SECONDS, FleetRun
 from anabranch.emulation.prediction import Prediction
 from anabranch.emulation.run import Script, wait
@@ -186,7 +186,7 @@ class _OpenOutage:
 
     def _trial(self, catch_up_seconds: float) -> OutageTrial:
         run, filled = self._run, self._full_at < math.inf
-        outbound_bps = max(0.0, 8 * growth_of(self._sizes) / run.scale)
+        outbound_bps = max(0.0, 8 * reported_growth(self._sizes) / run.scale)
         holds = (self._full_at - self._cut_at) / run.time_scale
         if not filled and outbound_bps:
             holds = 8 * self._tree.sites[self._site].buffer_bytes / outbound_bps
