@@ -100,7 +100,7 @@ def outages():
 def short_outages():
     """These take their own time, in which the redial weighs more."""
     schedule = [("plant-1", seconds) for seconds in (4, 14, 60)]
-    measure("plants", CLEAN, PLANTS, rates=["10 Mbit/s"], outages=schedule, scale=1)
+    measure("plants", CLEAN, PLANTS, rates=["10 Mbit/s"], outages=schedule, time_scale=1, scale=1)
 
 
 def compressed():
