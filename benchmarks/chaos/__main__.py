@@ -1,4 +1,7 @@
-"""Run with `make chaos`. Needs Linux, to find a run's processes."""
+"""Run with `make chaos`. Needs Linux, to find a run's processes.
+
+Its tiny caches and short periods cost much CPU time, so on busy cores a job may pass its time limit.
+"""
 
 import argparse
 import itertools
