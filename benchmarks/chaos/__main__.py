@@ -1,6 +1,6 @@
 """Run with `make chaos`. Needs Linux, to find a run's processes.
 
-Its tiny caches and short periods cost much CPU time, so on busy cores a job may pass its time limit.
+Its tiny caches and short periods cost much CPU time, so on busy cores a job may time out.
 """
 
 import argparse
