@@ -4,10 +4,11 @@ from dataclasses import replace
 
 import pytest
 
+from anabranch.model.key_groups import TableBatch
 from anabranch.model.pipeline import Input, Operator, Pipeline
 from anabranch.protocol import effects, events
 from anabranch.protocol.membership import ProtocolError
-from anabranch.protocol.messages import Ack, Credit, Data, Join, Leave, Peer, Send, Start
+from anabranch.protocol.messages import Ack, Credit, Data, Join, Leave, Marker, Peer, Send, Start
 from anabranch.protocol.operator_spec import operator_specs
 from anabranch.protocol.replica import Replica
 
@@ -16,7 +17,7 @@ ME, COPY = Peer(2, "middle", "here"), Peer(4, "middle", "here")
 TOLD = "a central controller said so"
 
 
-def new_replica(me=ME, shares_with=frozenset(), **limits):
+def new_replica(me=ME, shares_with=frozenset(), table=None, **limits):
     operators = [
         Operator("before"),
         Operator("middle", (Input("before"),)),
@@ -26,6 +27,8 @@ def new_replica(me=ME, shares_with=frozenset(), **limits):
     placement = {name: {"here": 1} for name in pipeline.operators}
     spec = operator_specs(pipeline, placement, None, {"middle": (1, 9)}, {})[me.operator]
     spec = replace(spec, process_shared_with=shares_with)
+    if table:
+        spec = replace(spec, upstream={**spec.upstream, table: "broadcast"}, tables={table})
     return Replica(me, replace(spec, limits=replace(spec.limits, **limits)))
 
 
@@ -38,6 +41,22 @@ def started(*more_neighbours):
 def test_it_says_that_it_has_started_before_it_grants_credit():
     first, grant = new_replica().handle(events.Received(ME, Start((BEFORE, AFTER))))
     assert (first, grant.to, type(grant.message)) == (effects.Started(), BEFORE, Credit)
+
+
+@pytest.mark.parametrize("is_copy", [False, True])
+def test_a_lookups_capacity_leaves_out_the_load_of_its_table(is_copy):
+    table, rows = Peer(5, "table"), Data(TableBatch(range(100), range(100), bytes(100)))
+    replica = new_replica(COPY if is_copy else ME, table="table", first_slice=100)
+    start, loaded = Start((BEFORE, AFTER, table)), Marker(is_loaded=True)
+    # A copy gets the rows from its parent, and here the table's source has ended.
+    arrivals = [(ME, rows), (ME, Start((BEFORE, AFTER)))]
+    for one in arrivals if is_copy else [(ME, start), (table, rows), (table, loaded)]:
+        replica.handle(events.Received(*one))
+    replica.handle(events.Done(1.0, 0.001, 100))
+    assert (replica.inbox.backlog, replica.capacity) == (0, 0)
+    replica.handle(events.Received(BEFORE, Data(range(2))))
+    replica.handle(events.Done(2.0, 0.5, 2))
+    assert replica.capacity == pytest.approx(4)
 
 
 def test_a_duplication_is_requested_awaited_and_then_announced():

@@ -305,7 +305,9 @@ class Replica:
             return self._logged(self._complete_state_work(work, done))
         self._meter.note(done.records_in, done.busy_seconds)
         self.inbox.has_long_slices = self._meter.has_long_slices
-        self._estimator.note(done.records_in, done.busy_seconds, done.now)
+        # How fast a table loads says nothing of the records to come.
+        if not (self._spec.tables and (self.awaits_table or self.inbox.has_leftover_rows)):
+            self._estimator.note(done.records_in, done.busy_seconds, done.now)
         if type(work) is Read:
             if done.records_in:
                 self._read_per_output = max(1, done.records_in / max([1, *map(len, done.outputs)]))

@@ -2,6 +2,7 @@ from collections import Counter
 
 import pytest
 
+from anabranch.model.key_groups import TableBatch
 from anabranch.protocol.channels.inbox import Inbox
 from anabranch.protocol.channels.outbox import Outbox
 from anabranch.protocol.limits import ReplicaLimits
@@ -102,3 +103,16 @@ def test_the_window_follows_the_readers_pace_within_its_memory():
     assert largest_window(0.1, 100) <= 5
     assert 2_000 <= largest_window(1e-4, 100) <= 3_000
     assert largest_window(1e-4, 2**20) == 8
+
+
+@pytest.mark.parametrize("is_inherited", [False, True])
+def test_a_quick_table_wins_credit_for_its_rows_and_none_for_records(is_inherited):
+    inbox, table, count = Inbox(ReplicaLimits()), Peer(8, "table"), 8_000
+    first = {send.to: send.message.records for send in inbox.open([table, SENDER], 1, 0)}
+    rows = Data(TableBatch(range(count), range(count), bytes(count)))
+    inbox.inherit(READERS[0], rows) if is_inherited else inbox.put(table, rows)
+    inbox.put(SENDER, Data(range(first[SENDER])))
+    sends = inbox.consume(inbox.backlog, 0.01, count, 0) + inbox.renew(count, 0)
+    granted = {send.to: send.message.records for send in sends}
+    assert granted[SENDER] <= 2 * first[SENDER]
+    assert is_inherited or granted[table] >= count

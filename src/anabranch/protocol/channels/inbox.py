@@ -102,6 +102,12 @@ class Inbox:
     def table_rows(self) -> list[Batch]:
         return [batch for _, batch in self._queue if type(batch) is TableBatch]
 
+    @property
+    def has_leftover_rows(self) -> bool:
+        """The oldest records are rows of a table, from the parent or from a sender that is gone."""
+        sender, batch = self._queue[0] if self._queue else (0, None)
+        return type(batch) is TableBatch and sender not in self._channels
+
     def renew(self, slice: int, capacity: float) -> list[Send]:
         return self.open([channel.peer for channel in self._channels.values()], slice, capacity)
 
@@ -148,9 +154,7 @@ class Inbox:
         """The oldest `count` records have been processed: return their credit."""
         taken: dict[int, int] = {}
         self.backlog -= count
-        if self._limits.first_slice < slice:
-            self._recent.add(count, now, self._limits.window_seconds)
-        passed = []
+        passed, without_rows = [], count
         while count > 0:
             sender, batch = self._queue.popleft()
             if _is_mark(batch):
@@ -162,7 +166,11 @@ class Inbox:
                 size = count
             taken[sender] = taken.get(sender, 0) + size
             count -= size
+            if type(batch) is TableBatch:  # Rows are quick, however slow a lookup's records are.
+                without_rows -= size
         self._queue.extendleft(reversed(passed))
+        if self._limits.first_slice < slice:
+            self._recent.add(without_rows, now, self._limits.window_seconds)
         sends = []
         for sender, records in taken.items():
             if channel := self._channels.get(sender):
