@@ -152,3 +152,9 @@ def test_a_buffers_growth_does_not_depend_on_when_it_is_reported(reported_at):
 
 def test_a_buffer_with_only_two_reports_still_shows_its_growth():
     assert reported_growth(polled((0, 1.5, 3))) == pytest.approx(1000, rel=0.15)
+
+
+def test_one_burst_is_not_taken_for_the_growth_of_a_whole_outage():
+    """A window closes once in 30 s, and its 30,000 bytes show over three reports."""
+    samples = [(n / 50, 10_000 * sum(n / 50 >= at for at in (6, 6.5, 7))) for n in range(1500)]
+    assert reported_growth(samples) == pytest.approx(1000, rel=0.1)

@@ -18,7 +18,7 @@ _COUNTS = {"": "records_out", "errors": "errors", "late": "late"}
 # Records cross in bursts, so a line fitted to a second's reports errs by up to this part of the
 # rate. That error falls with the power 1.5 of the time.
 _NOISE = 0.4
-_LEAST_SAMPLES = 3
+_LEAST_SAMPLES, _LEAST_SPAN = 3, 1 / 3
 
 TimedValues = Sequence[tuple[float, float]]
 SiteOperator = tuple[int, str]
@@ -134,10 +134,14 @@ def growth_of(samples: TimedValues, period: float | None = None) -> float:
 def reported_growth(samples: TimedValues) -> float:
     """Per second, of a value that is polled more often than it is reported.
 
-    A repeated value is stale, and a run of them at either end would flatten the line.
+    A repeated value is stale, and a run of them at either end would flatten the line. But if
+    all changes fall in a small part of the time, they are a burst, and the repeats are real.
     """
     fresh = [after for before, after in pairwise(samples) if after[1] != before[1]]
-    return growth_of(fresh if len(fresh) >= _LEAST_SAMPLES else samples)
+    if len(fresh) < _LEAST_SAMPLES:
+        return growth_of(samples)
+    span = (fresh[-1][0] - fresh[0][0]) / (samples[-1][0] - samples[0][0])
+    return growth_of(fresh if span >= _LEAST_SPAN else samples)
 
 
 def _feeders(
