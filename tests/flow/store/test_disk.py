@@ -10,6 +10,7 @@ from fractions import Fraction
 from itertools import combinations
 from pathlib import Path, PurePosixPath
 from random import Random
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -106,6 +107,44 @@ def test_the_cache_keeps_to_its_size_and_keeps_the_keys_in_use(value, size):
         assert table.cached <= 110
     assert not table.rows.has("busy")
     assert dict(table.scan()) == {key: value(key) for key in range(1_000)} | {"busy": value(0)}
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    """Its time passes only when a test says so, and none of it on the processor."""
+    clock = SimpleNamespace(now=0.0, monotonic=lambda: clock.now, thread_time=lambda: 0.0)
+    monkeypatch.setattr(stores, "time", clock)
+    return clock
+
+
+def test_a_stall_during_a_check_does_not_put_off_the_next_ones(clock, monkeypatch):
+    def stall_once(*_):
+        clock.now = clock.now or 60.0
+        return 100
+
+    monkeypatch.setattr(stores.EntrySize, "estimate", stall_once)
+    store = Store("step", is_on_disk=True, cache_bytes=10_000)
+    [table, *_] = store.declare("values")
+    for key in range(1_000):
+        table[key] = key
+        store.make_room()
+        clock.now += 1
+        assert table.cached <= 110
+
+
+@pytest.mark.parametrize("pause", [0, 1], ids=["last check skipped", "last check made"])
+def test_a_cache_that_a_burst_overfills_shrinks_afterwards_and_is_then_left_alone(clock, pause):
+    store = Store("step", is_on_disk=True, cache_bytes=10_000)
+    [table, *_] = store.declare("values")
+    store.make_room()
+    table.update(dict.fromkeys(range(1_000), 0))
+    clock.now += pause
+    store.make_room()
+    while store.may_be_overfull and clock.now < 5:
+        clock.now += 1
+        store.make_room()
+    assert (table.cached, store.may_be_overfull) == (0, False)
+    assert dict(table.scan()) == dict.fromkeys(range(1_000), 0)
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -45,6 +45,21 @@ def test_state_outlives_changes_of_store_and_of_size_with_kills_between():
     assert not Path("state/stores").exists()
 
 
+def test_a_cache_is_brought_to_its_size_though_no_more_records_come():
+    write_flow(SUMS.replace("20 kB", "1 B"))
+    Path("follow").touch()
+    feed(7, 8)
+    # With no snapshot between, the one check after the record spares its key as lately used.
+    with Background(*RUN[:-1], "1 h", "--", "disk", 1) as run:
+        wait_until(lambda: list(Path("state/stores").glob("*/CURRENT")))
+        feed(5_007, 5_008)
+        run.process.terminate()
+        run.process.wait()
+    Path("follow").unlink()
+    assert not anabranch(*RUN, "--", "disk", 1).returncode
+    assert written("sums") == [7, 5_014]
+
+
 def test_an_idle_flow_writes_nothing_and_goes_on_when_records_come():
     write_flow(SUMS)
     Path("follow").touch()

@@ -42,6 +42,8 @@ class Store:
         self._any_entry_size = EntrySize()
         """For all tables. `_entry_size` is for those that may spill."""
         self._check_at = 0.0 if is_on_disk else math.inf
+        self.may_be_overfull = False
+        """`make_room` must be called again, even if no more records come."""
 
     def declare(self, name: str, spills: bool = False) -> list[GroupTable]:
         """A table that each group always has. One that `spills` does so in either store."""
@@ -145,20 +147,24 @@ class Store:
 
     def make_room(self) -> None:
         """Keep the cache to its size. Call it often, but only between records."""
-        if self._check_at == math.inf or (began := time.monotonic()) < self._check_at:
+        if self._check_at == math.inf:
             return
+        if time.monotonic() < self._check_at:
+            self.may_be_overfull = True
+            return
+        began = time.thread_time()  # A stall must not be multiplied into a long time unchecked.
         tables = [one for own in self.tables for one in own.values() if one.database]
         counts = [table.cached for table in tables]
         cached, room = sum(counts), 0.0
         if cached:
             room = self._cache_bytes / self._entry_size.estimate(tables, counts)
-        pause = max(_CHECK_SECONDS, _CHECK_FACTOR * (time.monotonic() - began))
+        pause = max(_CHECK_SECONDS, _CHECK_FACTOR * (time.thread_time() - began))
         deadline = time.monotonic() + _EVICTION_SECONDS
         for _ in range(KEY_GROUPS):  # A second round at once would evict the keys in use too.
             is_due = cached > _EASY_SHARE * room and time.monotonic() < deadline
             if is_due or cached > room:
                 cached -= self.age(next(self._next_to_age))
-        self._check_at = time.monotonic() + pause
+        self._check_at, self.may_be_overfull = time.monotonic() + pause, cached > room
 
     def age(self, group: int) -> int:
         """Evict the entries that were not used since the last time. Returns how many it freed."""

@@ -305,6 +305,8 @@ class Worker:
             self._ticked_at, self._busy_at_tick, self._has_news = now, self._busy_seconds, True
             self._cpu.sample(self._busy_seconds)
             state = self._executor.chain.first.stored
+            if state and state.store.may_be_overfull and not self._executor.has_more:
+                state.store.make_room()
             if state and now > self._paced_at + _PACING_SECONDS:
                 self._paced_at = now
                 self._load.cached_entries[self._me.id] = state.store.cached
