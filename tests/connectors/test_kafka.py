@@ -89,6 +89,38 @@ def test_a_sample_does_not_wait_for_a_broker(no_broker, monkeypatch):
         Kafka(no_broker, "t").for_sampling().reader(ALONE)
 
 
+def request_to_a_new_leader(broker, refusals, waits):
+    """A broker lists a new topic a moment before it leads its partitions."""
+    answers = iter([None] * refusals + ["offsets"])
+
+    def send(_):
+        if answer := next(answers):
+            return answer
+        error = confluent_kafka.KafkaError
+        raise confluent_kafka.KafkaException(error(error.NOT_LEADER_FOR_PARTITION))
+
+    opened = client.KafkaClient("test", {}, ALONE, waits)
+    opened.open(confluent_kafka.Producer, {"bootstrap.servers": broker})
+    return opened.request(send)
+
+
+@pytest.mark.parametrize("waits", [True, False])
+def test_a_broker_that_is_not_ready_for_a_moment_is_not_taken_for_away(broker, monkeypatch, waits):
+    monkeypatch.setattr(client, "QUIET_SECONDS", 100)
+    assert request_to_a_new_leader(broker, 2, waits) == "offsets"
+
+
+def test_a_broker_that_stays_not_ready_is_reported_in_its_own_words(broker, monkeypatch):
+    monkeypatch.setattr(client, "QUIET_SECONDS", 0)
+    with pytest.warns(UserWarning, match="^test: ") as said:
+        assert request_to_a_new_leader(broker, 2, waits=True) == "offsets"
+    assert [str(one.message) for one in said] == [
+        "test: the brokers are not ready (Broker: Not leader for partition). It is waiting for "
+        "the server.",
+        "test: the server answers again.",
+    ]
+
+
 def test_a_token_is_fetched_while_nothing_polls_the_client(no_broker):
     """Before confluent-kafka 2.13 it was not, so a blocking request never got a connection."""
     is_asked = threading.Event()

@@ -2,6 +2,7 @@
 
 import re
 import threading
+import time
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, TypeVar
@@ -44,6 +45,7 @@ _PAUSES = {
     "reconnect.backoff.max.ms": round(1e3 * LONGEST_PAUSE_SECONDS),
 }
 _SECRET = re.compile("password|secret|jaas|key.pem")
+_SILENCE = "no broker answers"
 _RETRY_SECONDS = 0.5
 _MOST_WARNINGS = 100
 
@@ -90,6 +92,8 @@ class KafkaClient:
     def request(self, send: Callable[[float], Reply]) -> Reply:
         """Repeat a blocking request, which takes its time-out, until a broker answers it."""
         seconds = QUIET_SECONDS if self.wait.waits else REQUEST_SECONDS
+        # A refusal comes at once, and soon passes if a topic or a group's coordinator is new.
+        quiet_until = time.monotonic() + seconds
         while True:
             try:
                 reply = send(seconds)
@@ -106,14 +110,13 @@ class KafkaClient:
             if cause.name() in _REFUSED_CONNECTION:
                 fix = "Check the security settings in config."
                 raise RunError(f"{self.name}: the connection is refused: {cause.str()}. {fix}")
-            if not self.wait.waits:
-                raise RunError(f"{self.name}: no broker answers: {cause.str()}")
-            self.note_silence()
+            if (seconds := quiet_until - time.monotonic()) < _RETRY_SECONDS:
+                self._report_unanswered(error)
+                seconds = REQUEST_SECONDS
             if self.was_cut_off:
                 self.reopen()
-            seconds = REQUEST_SECONDS
 
-    def note_silence(self, of: str = "no broker answers") -> None:
+    def note_silence(self, of: str = _SILENCE) -> None:
         self.wait.begin(f"{of}: {self._last_error.str()}" if self._last_error else of)
 
     def note_answer(self) -> None:
@@ -129,6 +132,14 @@ class KafkaClient:
         if about not in self._warned and len(self._warned) < _MOST_WARNINGS:
             self._warned.add(about)
             warn_always(f"{self.name}: {text}")
+
+    def _report_unanswered(self, error: Any) -> None:
+        is_brokers = error.code() > 0  # The client's own errors are negative.
+        problem = f"the brokers are not ready ({error.str()})" if is_brokers else _SILENCE
+        if not self.wait.waits:
+            cause = "" if is_brokers else f": {(self._last_error or error).str()}"
+            raise RunError(f"{self.name}: {problem}{cause}")
+        self.note_silence(problem)
 
     def _call_back(self, generation: int, callback: Callable[..., None], *args: Any) -> None:
         if generation == self._generation:
