@@ -33,6 +33,8 @@ TOPOLOGY_SETTINGS = {
     # Idle executors otherwise poll a thousand times a second.
     "topology.bolt.wait.progressive.level2.count": 0,
     "topology.bolt.wait.progressive.level3.sleep.millis": 50,
+    # If a worker stops during this check, Storm's timer halts the JVM, which is the whole cluster.
+    "topology.backpressure.check.millis": 86_400_000,
 }
 
 
