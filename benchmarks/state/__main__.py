@@ -111,6 +111,22 @@ class Run:
         time.sleep(warm_seconds)
         began = time.monotonic()
         time.sleep(seconds)
+        return self._rate_since(began)
+
+    def full_rate_over_snapshots(self, seconds=60):
+        """Over whole intervals, as a record costs more while a large snapshot is being written."""
+        self.go()
+        self._until_snapshot()
+        began = time.monotonic()
+        time.sleep(seconds)
+        self._until_snapshot()
+        return self._rate_since(began)
+
+    def _until_snapshot(self):
+        count = self.metric("anabranch_snapshots_total")
+        self.until(lambda: self.metric("anabranch_snapshots_total") > count)
+
+    def _rate_since(self, began):
         first, *_, last = self.arrivals(began)
         return (last[1] - first[1]) / (last[0] - first[0])
 
@@ -219,7 +235,8 @@ def timers(scale):
         costs = {}
         for count in (1_000, int(1_000_000 * scale)):
             with Run("timers", store, count) as run:
-                costs[count] = 1e6 / run.full_rate()
+                run.settle()
+                costs[count] = 1e6 / run.full_rate_over_snapshots()
         few, many = costs.values()
         print(
             f"timers in {store}: a record takes {few:.1f} µs with 1,000 pending, "
