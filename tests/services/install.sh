@@ -14,7 +14,9 @@ if ((${#missing[@]})) || [[ ! -e $folder/promtool ]]; then
     $as_root apt-get update -qq
 fi
 if ((${#missing[@]})); then
-    $as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq "${missing[@]}"
+    # Chromium's recommendations bring in Avahi, a server that would announce itself to the network.
+    $as_root env DEBIAN_FRONTEND=noninteractive \
+        apt-get install -y -qq --no-install-recommends "${missing[@]}"
 fi
 
 # Unpacked and not installed, since the package would start a server.
