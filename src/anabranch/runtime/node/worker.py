@@ -234,7 +234,7 @@ class Worker:
             count, outputs = executor.chain.process(work.batches, work.is_last)
             done: events.Done | None = events.Done(0, executor.chain.call_seconds, count, outputs)
             self._declined = None if count else _extent(work)
-            self._figures.note(work.batches)
+            self._figures.note(work.batches, count)
         elif self._paused:
             done = replace(self._paused, outputs=executor.resume())
         else:

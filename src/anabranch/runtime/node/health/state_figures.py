@@ -19,9 +19,9 @@ class StateFigures:
         self._is_keyed = any(one.key for one in step.step.record_inputs)
         self._updated_at = self._busy_seconds = -math.inf
 
-    def note(self, batches: Sequence[Sequence[Any]]) -> None:
-        if self._is_keyed and batches:
-            self._hot_keys.note(batches[0], self._step.counts[IN], time.monotonic())
+    def note(self, batches: Sequence[Sequence[Any]], taken: int) -> None:
+        if self._is_keyed:
+            self._hot_keys.note(batches, taken, self._step.counts[IN], time.monotonic())
 
     def update(self, now: float, busy_seconds: float) -> None:
         """The figures of an idle replica stay as they are, so that it has nothing to report."""
